@@ -1,4 +1,4 @@
-"""Share a loop over chunks between the CPU's cores."""
+"""How independent pieces of work share a device: in turn on each core of a CPU, and abreast on a GPU."""
 
 import os
 from collections.abc import Callable
@@ -6,10 +6,35 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from xmsejax import _checks as checks
 
 T = TypeVar("T")
+
+
+def on_cpu() -> bool:
+    """Whether new work goes to a CPU, as it also does inside ``jax.default_device`` of one."""
+    chosen = jax.config.jax_default_device or jax.default_backend()
+    return getattr(chosen, "platform", chosen) == "cpu"
+
+
+def each_row(function: Callable[..., T], *arguments: Any) -> T:
+    """Map dense work over rows: one at a time on a CPU, where a batch would wait for its slowest member."""
+    if on_cpu():
+        return jax.lax.map(lambda row: function(*row), arguments)
+    return jax.vmap(function)(*arguments)
+
+
+def fill_rows(rows: T, wanted: jax.Array, function: Callable[[jax.Array], T], width: int) -> T:
+    """``rows``, with ``function(index)`` in each that is ``wanted``. A GPU takes ``width`` at a time."""
+    queue, count, width = jnp.argsort(~wanted), wanted.sum(), 1 if on_cpu() else width
+
+    def fill(turn: jax.Array, rows: T) -> T:
+        indices = queue[jnp.minimum(turn * width + jnp.arange(width), count - 1)]
+        return jax.tree.map(lambda old, new: old.at[indices].set(new), rows, each_row(function, indices))
+
+    return jax.lax.fori_loop(0, -(-count // width), fill, rows)
 
 
 def usable_cores() -> int:
@@ -19,7 +44,7 @@ def usable_cores() -> int:
 def on_every_core(run: Callable[[Any, int, int], T], job: Any, chunks: int) -> list[T]:
     """``run(job, first, stop)`` on one thread a core: XLA runs a loop of cache-sized operations on one."""
     workers = min(usable_cores(), chunks // 2)
-    if workers < 2 or checks.is_traced(job) or jax.default_backend() != "cpu":
+    if workers < 2 or checks.is_traced(job) or not on_cpu():
         return [run(job, 0, chunks)]
     ends = [chunks * worker // workers for worker in range(workers + 1)]
     with ThreadPoolExecutor(workers) as pool:

@@ -1,10 +1,11 @@
 """The experiment: a regression matrix and a noise variance."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from xmsejax import _checks as checks
 from xmsejax._autodiff import borrow_derivative, differentiable_if, zero_non_finite
@@ -67,6 +68,26 @@ def require_full_rank(rank: checks.Numbers, order: int, purpose: str) -> checks.
     )
 
 
+class Experiment(Protocol):
+    """Anything that holds the triangle of a full-rank Φ and a noise variance."""
+
+    @property
+    def R(self) -> jax.Array: ...
+
+    @property
+    def noise_var(self) -> jax.Array: ...
+
+
+def ml_covariance(experiment: Experiment) -> jax.Array:
+    """``V``, the covariance of least squares."""
+    return experiment.noise_var * cho_solve((experiment.R, False), jnp.eye(len(experiment.R)))
+
+
+def ml_error_root(experiment: Experiment) -> jax.Array:
+    """The matrix that turns standard normal draws into errors of least squares."""
+    return jnp.sqrt(experiment.noise_var) * solve_triangular(experiment.R, jnp.eye(len(experiment.R)))
+
+
 @record
 class Design:
     """``Y = Φ θ + E`` with white Gaussian noise. Build one with ``fir`` or ``from_regressors``.
@@ -111,7 +132,7 @@ class Design:
     def covariance(self) -> jax.Array:
         """``V = σ² (ΦᵀΦ)⁻¹``, the covariance of least squares. Its trace is the MSE."""
         require_full_rank(self.rank, self.order, "the covariance of least squares")
-        return self.noise_var * jax.scipy.linalg.cho_solve((self.R, False), jnp.eye(self.order))
+        return ml_covariance(self)
 
 
 def fir_regressors(u: Any, order: int) -> checks.Numbers:
@@ -138,6 +159,15 @@ def check_system(theta0: Any, design: Design, purpose: str) -> tuple[checks.Numb
         raise ValueError(f"theta0 has {len(theta0)} entries, but the design has {design.order} parameters")
     require_full_rank(design.rank, design.order, purpose)
     return theta0, checks.finite("theta0", theta0)
+
+
+def check_limit(theta0: Any, Sigma: Any) -> tuple[checks.Numbers, checks.Numbers, checks.Numbers]:
+    """``theta0`` and the limit ``Sigma`` of ``ΦᵀΦ/N`` as floats, and whether they are valid."""
+    theta0, Sigma = checks.as_floats("theta0", theta0, 1), checks.as_floats("Sigma", Sigma, 2)
+    order = checks.as_count("the length of theta0", len(theta0), 1, checks.MAX_ORDER)
+    if Sigma.shape != (order, order):
+        raise ValueError(f"Sigma has shape {Sigma.shape}, but theta0 has {order} entries")
+    return theta0, Sigma, checks.finite("theta0", theta0) & checks.covariance("Sigma", Sigma, definite=True)
 
 
 def _design(Phi: checks.Numbers, noise_var: Any, valid: checks.Numbers) -> Design:

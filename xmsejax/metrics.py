@@ -4,10 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import cho_solve
 
 from xmsejax import _checks as checks
 from xmsejax._pytree import record
+from xmsejax.design import check_limit
 from xmsejax.estimators.problems import DOUBTFUL_CONDITION
 from xmsejax.kernels import Kernel
 from xmsejax.status import HasStatus, Status, blank_if_failed, flag, worst
@@ -71,12 +73,8 @@ def unit_scale_matrix(kernel: Kernel, order: int) -> jax.Array:
 def alignment(kernel: Kernel, theta0: Any, Sigma: Any = None) -> Alignment:
     """How far ``theta0`` is from what a kernel with a fixed shape expects. ``Sigma`` defaults to I."""
     theta0 = checks.as_floats("theta0", theta0, 1)
-    order = len(theta0)
-    P = unit_scale_matrix(kernel, order)
-    Sigma = checks.as_floats("Sigma", jnp.eye(order) if Sigma is None else Sigma, 2)
-    if Sigma.shape != P.shape:
-        raise ValueError(f"Sigma has shape {Sigma.shape}, but theta0 has {order} entries")
-    valid = checks.finite("theta0", theta0) & checks.covariance("Sigma", Sigma, definite=True)
+    P = unit_scale_matrix(kernel, len(theta0))
+    theta0, Sigma, valid = check_limit(theta0, np.eye(len(P)) if Sigma is None else Sigma)
     valid &= checks.require(theta0.any(), lambda: "theta0 is zero, so it has no direction")
     return _alignment(P, theta0, Sigma, valid & kernel.validate())
 

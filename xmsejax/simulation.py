@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 
 from xmsejax import _checks as checks
 from xmsejax._autodiff import nan_unless, refuse_derivatives
-from xmsejax._parallel import on_every_core
+from xmsejax._parallel import on_cpu, on_every_core
 from xmsejax._pytree import record
 from xmsejax.design import Design
 from xmsejax.estimators.kinds import Estimator
@@ -117,7 +117,7 @@ class Totals(NamedTuple):
 
 def default_chunk_size(estimator: Estimator, order: int, replications: int) -> int:
     size = as_shrinker(estimator).chunk_size(order)
-    return size if jax.default_backend() == "cpu" else min(size, 2 ** (replications - 1).bit_length())
+    return size if on_cpu() else min(size, 2 ** (replications - 1).bit_length())
 
 
 def _chunk_runner(job: Job, blocks: int, decompose: bool) -> Callable[[Totals, Any], tuple[Totals, tuple]]:

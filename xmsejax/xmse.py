@@ -10,9 +10,9 @@ from xmsejax._autodiff import differentiable_if
 from xmsejax._pytree import record
 from xmsejax._traces import stored_jit
 from xmsejax.criteria import Criterion
-from xmsejax.design import Design, check_system
+from xmsejax.design import Design, check_limit, check_system, ml_covariance
 from xmsejax.estimators.kinds import Estimator, Regularized, check_estimator
-from xmsejax.estimators.problems import Limit, Problem, ml_covariance, ml_estimate
+from xmsejax.estimators.problems import Limit, Problem, ml_estimate
 from xmsejax.estimators.regularizers import as_shrinker
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.estimators.shrinker import Shrinker
@@ -78,14 +78,10 @@ def xmse_limit(
     >>> print(f"{xj.xmse_limit(ridge, [1.0] * 5, jnp.eye(5)).total:.3f}")
     -1.000
     """
-    theta0, Sigma = checks.as_floats("theta0", theta0, 1), checks.as_floats("Sigma", Sigma, 2)
+    theta0, Sigma, valid = check_limit(theta0, Sigma)
     noise_var = checks.as_floats("noise_var", noise_var, 0)
-    order = checks.as_count("the length of theta0", len(theta0), 1, checks.MAX_ORDER)
-    if Sigma.shape != (order, order):
-        raise ValueError(f"Sigma has shape {Sigma.shape}, but theta0 has {order} entries")
-    weight, valid = check_weight(weight, order)
-    valid &= check_estimator(estimator) & checks.finite("theta0", theta0)
-    valid &= checks.positive("noise_var", noise_var) & checks.covariance("Sigma", Sigma, definite=True)
+    weight, valid_weight = check_weight(weight, len(theta0))
+    valid &= valid_weight & check_estimator(estimator) & checks.positive("noise_var", noise_var)
     if isinstance(estimator, Regularized):
         if estimator.kernel.tuned:
             valid &= checks.require(theta0.any(), lambda: "theta0 is zero, where a tuned kernel has no limit")

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 from xmsejax._checks import Numbers
 from xmsejax.delta.points import replicate
+from xmsejax.design import ml_error_root
 from xmsejax.estimators.regularizers import as_shrinker
 from xmsejax.loss import weighted
 from xmsejax.sampling import noise_free
@@ -37,12 +37,6 @@ class Integral(NamedTuple):
         return jnp.sqrt(self.scatter / self.replicates / (self.replicates - 1))
 
 
-def error_root(trial: Trial) -> jax.Array:
-    """The matrix that turns standard normal draws into errors of least squares."""
-    design = trial.design
-    return jnp.sqrt(design.noise_var) * solve_triangular(design.R, jnp.eye(design.order))
-
-
 def warm_up(order: int, size: int) -> int:
     """The number of replicates that it takes to fit a control worth using."""
     return -(-4 * (order + 1) // size)
@@ -50,7 +44,7 @@ def warm_up(order: int, size: int) -> int:
 
 def integrate(trial: Trial, budget: Budget, size: int) -> Integral:
     """Each replicate's control is fitted to those before it, so none is biased. The first only feed it."""
-    order, root = trial.design.order, error_root(trial)
+    order, root = trial.design.order, ml_error_root(trial.design)
     shifter = as_shrinker(trial.estimator).shifter(noise_free(trial.theta0, trial.design))
     whitener = trial.design.R / jnp.sqrt(trial.design.noise_var)
 

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xmsejax.delta.integral import Budget, error_root, integrate
+from xmsejax.delta.integral import Budget, integrate
 from xmsejax.delta.points import Replicate, replicate
+from xmsejax.design import ml_error_root
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.problems import Statistics
 from xmsejax.estimators.regularizers import as_shrinker
@@ -55,7 +56,7 @@ def setting_slopes(trial: Trial, replicates: jax.Array, size: int) -> tuple:
             estimator, R, noise_var, weight = setting
             design = replace(trial.design, R=R, noise_var=noise_var)
             moved = replace(trial, estimator=estimator, design=design, weight=weight)
-            errors = (error_root(moved) @ points.normal).T
+            errors = (ml_error_root(design) @ points.normal).T
             # Recomputing keeps one draw's matrices in memory, not every draw's.
             draw = jax.checkpoint(lambda *row: _surrogate(moved, *row))
             return shrinker.over(points.datasets(moved), draw, errors, tuned) @ points.mass

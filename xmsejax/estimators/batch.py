@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 
+from xmsejax._parallel import each_row, on_cpu
 from xmsejax.estimators import interpolation
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.lattice import Lattice, suits_lattice, tabulate
 from xmsejax.estimators.problems import Statistics
 from xmsejax.estimators.rays import SpectralRay, Spectrum
 from xmsejax.estimators.scale_search import direction, is_on_one_ray, tune_scale
-from xmsejax.estimators.search import each_dataset, pick, tune_datasets
+from xmsejax.estimators.search import tune_datasets
 
 # Each dataset's shift from least squares (as columns), tuned values and status.
 Shifts = tuple[jax.Array, jax.Array, jax.Array]
@@ -22,13 +23,12 @@ Shifter = Callable[[Statistics], Shifts]
 
 def chunk_size(estimator: Regularized, order: int) -> int:
     """The number of datasets that are best kept in flight."""
-    on_cpu = jax.default_backend() == "cpu"
     if is_on_one_ray(estimator.kernel, order):
-        return 512 if on_cpu else 2**16
+        return 512 if on_cpu() else 2**16
     if suits_lattice(estimator.kernel, order):
         # On a GPU, one matrix for each dataset fills a quarter of a gigabyte.
-        return 256 if on_cpu else min(2**25 >> (order**2).bit_length(), 2**15)
-    return 128 if on_cpu else 2**10
+        return 256 if on_cpu() else min(2**25 >> (order**2).bit_length(), 2**15)
+    return 128 if on_cpu() else 2**10
 
 
 def shifter(estimator: Regularized, centre: Statistics) -> Shifter:
@@ -51,9 +51,9 @@ def exact(estimator: Regularized, data: Statistics) -> Shifts:
     vectors, _, status = tune_datasets(estimator, data)
 
     def shift(index: jax.Array, vector: jax.Array) -> jax.Array:
-        return pick(data, index).shift(estimator.kernel.at(len(data.R), vector))
+        return data.pick(index).shift(estimator.kernel.at(len(data.R), vector))
 
-    return each_dataset(shift, jnp.arange(len(vectors)), vectors).T, vectors, status
+    return each_row(shift, jnp.arange(len(vectors)), vectors).T, vectors, status
 
 
 def _interpolated(estimator: Regularized, lattice: Lattice, data: Statistics) -> Shifts:

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import solve_triangular
 
 from xmsejax import _checks as checks
+from xmsejax.design import ml_covariance, ml_error_root
 from xmsejax.estimators import posterior
-from xmsejax.estimators.problems import Limit, Problem, Statistics, ml_covariance, ml_estimate
+from xmsejax.estimators.problems import Limit, Problem, Statistics, ml_estimate
 from xmsejax.estimators.rules import Minimize
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.estimators.shrinker import Shrinker, as_pytree, flag_non_finite, name_of, needs_more
@@ -72,7 +72,7 @@ class Bayes(Shrinker):
             weighting(theta)
             shift, error = posterior.stein_shift(theta, ml_covariance(statistics))
         else:
-            root = jnp.sqrt(statistics.noise_var) * solve_triangular(statistics.R, jnp.eye(len(theta)))
+            root = ml_error_root(statistics)
             shift, error = posterior.sampled_shift(weighting, theta, root, self.points, self.seed)
         return shift, error, flag(~(error <= self.tolerance), Status.IMPRECISE)
 

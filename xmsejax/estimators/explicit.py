@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from xmsejax import _checks as checks
+from xmsejax._parallel import on_cpu
+from xmsejax.design import ml_covariance
 from xmsejax.estimators.batch import Shifter
-from xmsejax.estimators.problems import Limit, Problem, Statistics, ml_covariance, ml_estimate
-from xmsejax.estimators.search import pick
+from xmsejax.estimators.problems import Limit, Problem, Statistics, ml_estimate
 from xmsejax.estimators.shrinker import Shrinker, as_pytree, name_of, needs_more
 
 
@@ -27,10 +28,10 @@ class _Formula(Shrinker):
 
     def over(self, datasets: Statistics, function: Callable[..., Any], *rows: Any) -> Any:
         indices = jnp.arange(datasets.z.shape[1])
-        return jax.vmap(lambda index, *row: function(pick(datasets, index), *row))(indices, *rows)
+        return jax.vmap(lambda index, *row: function(datasets.pick(index), *row))(indices, *rows)
 
     def chunk_size(self, order: int) -> int:
-        return 512 if jax.default_backend() == "cpu" else 2**16
+        return 512 if on_cpu() else 2**16
 
     def is_cheap(self, order: int) -> bool:
         return True

@@ -12,12 +12,14 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from xmsejax._parallel import fill_rows, on_cpu
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.lattice import SEGMENT, Lattice, coordinates, shape_of
 from xmsejax.estimators.problems import Statistics
 from xmsejax.estimators.rays import SpectralRay
 from xmsejax.estimators.scale_search import cost_of, usable_costs
-from xmsejax.estimators.search import Shape, Starts, each_dataset, pick, polish
+from xmsejax.estimators.search import Starts, polish
+from xmsejax.estimators.shapes import Shape
 from xmsejax.solver import grid, line
 from xmsejax.solver.stencil import Stencil
 from xmsejax.status import Status, flag
@@ -43,24 +45,15 @@ def solve(estimator: Regularized, lattice: Lattice, data: Statistics) -> Solutio
     """Each dataset's shift from least squares, tuned values and status."""
     table = _profile(estimator, lattice, data)
     solution, trusted = _interpolate(estimator, lattice, data, table)
-    # A GPU wants a batch, where a CPU would wait for its slowest member.
-    width = 1 if jax.default_backend() == "cpu" else max(len(trusted) // 16, 1)
-    doubtful, count = jnp.argsort(trusted), (~trusted).sum()
 
     def search(index: jax.Array) -> Solution:
-        problem, minima = pick(data, index), jax.tree.map(lambda rows: rows[:, index], table)
+        problem, minima = data.pick(index), jax.tree.map(lambda rows: rows[:, index], table)
         tuned = polish(estimator, problem, _starts(estimator, lattice, problem, minima))
         return Solution(
             problem.shift(estimator.kernel.at(len(data.R), tuned.vector)), tuned.vector, tuned.status
         )
 
-    def repair(turn: jax.Array, solution: Solution) -> Solution:
-        indices = doubtful[jnp.minimum(turn * width + jnp.arange(width), count - 1)]
-        return jax.tree.map(
-            lambda old, new: old.at[indices].set(new), solution, each_dataset(search, indices)
-        )
-
-    return jax.lax.fori_loop(0, -(-count // width), repair, solution)
+    return fill_rows(solution, ~trusted, search, max(len(trusted) // 16, 1))
 
 
 def _over_needed_nodes(lattice: Lattice, visit: Any, state: Any) -> Any:
@@ -127,7 +120,7 @@ def _interpolate(
     """The minimum near each dataset's lowest node, and whether it passes every check."""
     window, scales, grid_shape = lattice.window, lattice.scales, shape_of(estimator, len(data.R))
     datasets = jnp.arange(data.z.shape[1])
-    unit = jax.vmap(lambda index: _cost_unit(estimator, pick(data, index)))(datasets)
+    unit = jax.vmap(lambda index: _cost_unit(estimator, data.pick(index)))(datasets)
     best, rival = _best_and_rival(lattice, grid_shape, table.value, _SLACK * unit)
     stencil = Stencil(coordinates(best, grid_shape), window.last[:, None])
     nodes = stencil.indices(grid_shape)
@@ -138,11 +131,11 @@ def _interpolate(
 
     def evaluate(row: tuple) -> tuple[jax.Array, ...]:
         index, fractions, position = row
-        problem, shape = pick(data, index), Shape.at(estimator.kernel, data.R, fractions)
+        problem, shape = data.pick(index), Shape.at(estimator.kernel, data.R, fractions)
         vector = shape.scaled(shape.unit, problem.noise_var, position)
         return vector, *_exact(estimator, problem, R_inverse, vector)
 
-    batch = 16 if jax.default_backend() == "cpu" else len(datasets)
+    batch = 16 if on_cpu() else len(datasets)
     vectors, misfits, cost = jax.lax.map(evaluate, (datasets, fractions, position), batch_size=batch)
 
     scanned = (positions > scales.low[nodes]) & (positions < scales.high[nodes])

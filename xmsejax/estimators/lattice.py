@@ -1,6 +1,6 @@
 """Decompositions of a kernel on a lattice of shapes, placed where the datasets of one design can land.
 
-A few pilot datasets go through the scan of ``tune``. It tells which nodes and scales can compete for the
+A few pilot datasets are scanned over every shape and scale. That tells which of them can compete for the
 global minimum, and a small region gets a finer lattice.
 """
 
@@ -12,11 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
+from xmsejax._parallel import fill_rows
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.problems import DOUBTFUL_CONDITION, Statistics
 from xmsejax.estimators.rays import SpectralRay, Spectrum
 from xmsejax.estimators.scale_search import multiplier, scan_scale
-from xmsejax.estimators.search import MAX_GUARANTEED, Shape, has_overall_scale
+from xmsejax.estimators.search import MAX_GUARANTEED
+from xmsejax.estimators.shapes import Shape, has_overall_scale
 from xmsejax.kernels import Kernel
 from xmsejax.solver import grid, line
 from xmsejax.solver.stencil import WIDTH
@@ -89,7 +91,7 @@ def suits_lattice(kernel: Kernel, order: int) -> bool:
 
 
 def shape_of(estimator: Regularized, order: int) -> tuple[int, ...]:
-    """The number of nodes on each axis of the grid that ``tune`` scans."""
+    """The number of nodes on each axis of the widest lattice."""
     return grid.unit_nodes(len(estimator.kernel.ranges(order)) - 1, tensor=True).shape[:-1]
 
 
@@ -137,17 +139,18 @@ def _survey(estimator: Regularized, pilots: Statistics, window: Window) -> _Surv
     R = pilots.R
     shape, bounds = shape_of(estimator, len(R)), estimator.kernel.ranges(len(R))[0]
 
-    def visit(rank: jax.Array, survey: _Survey) -> _Survey:
-        x = coordinates(rank, window.last + 1)
+    def visit(node: jax.Array) -> _Survey:
+        x = coordinates(node, shape)
         spectrum = Spectrum.of(R, Shape.at(estimator.kernel, R, window.fractions(x)).matrix)
         ray = SpectralRay.of(spectrum, pilots)
         _, condition = ray.terms(multiplier(ray.unit, ray.noise_var, bounds, jnp.asarray(line.GRID[2:-2])))
         reach = (condition.max(axis=1) < DOUBTFUL_CONDITION / 10).sum() - 1.0
-        found = _Survey(spectrum, scan_scale(estimator, ray, bounds), reach)
-        node = jnp.ravel_multi_index(tuple(x), shape, mode="clip")
-        return jax.tree.map(lambda rows, row: rows.at[node].set(row), survey, found)
+        return _Survey(spectrum, scan_scale(estimator, ray, bounds), reach)
 
-    return jax.lax.fori_loop(0, (window.last + 1).prod(), visit, _Survey.blank(math.prod(shape), len(R)))
+    inside = (jnp.indices(shape).reshape(len(shape), -1) <= window.last[:, None]).all(axis=0)
+    # A GPU decomposes matrices side by side only up to this order.
+    width = min(len(inside), 256) if len(R) <= 32 else _ZOOMED_NODES[len(shape)]
+    return fill_rows(_Survey.blank(len(inside), len(R)), inside, visit, width)
 
 
 def _likely(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from xmsejax.criteria import Terms
+from xmsejax.design import ml_covariance
 
 # A problem's condition is the factor by which it amplifies rounding errors. The search avoids points past
 # the first limit, and a result past the second is ILL_CONDITIONED.
@@ -45,6 +46,11 @@ class Statistics(NamedTuple):
     rss: jax.Array
     noise_var: jax.Array
     n_samples: jax.Array
+
+    def pick(self, index: jax.Array) -> "Statistics":
+        """One of the datasets in the columns of ``z``. They may share ``rss`` and ``noise_var``."""
+        rss, noise_var = (a[index] if a.ndim else a for a in (self.rss, self.noise_var))
+        return self._replace(z=self.z[:, index], rss=rss, noise_var=noise_var)
 
     def _M(self, P: jax.Array) -> jax.Array:
         return self.R @ (P / self.noise_var) @ self.R.T + jnp.eye(len(P))
@@ -154,8 +160,3 @@ Problem = Statistics | Limit
 def ml_estimate(problem: Problem) -> jax.Array:
     """``θ_ML``. Needs full rank."""
     return problem.theta if isinstance(problem, Limit) else solve_triangular(problem.R, problem.z)
-
-
-def ml_covariance(problem: Problem) -> jax.Array:
-    """``V``. Needs full rank."""
-    return problem.noise_var * cho_solve((problem.R, False), jnp.eye(len(problem.R)))

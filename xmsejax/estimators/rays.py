@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xmsejax._parallel import on_cpu
 from xmsejax.criteria import Terms
 from xmsejax.estimators.problems import Limit, Problem, Statistics, rounding_scales
 
@@ -18,8 +19,8 @@ LINEAR_BELOW = 0.3
 
 
 def column_sum(array: jax.Array) -> jax.Array:
-    """``array.sum(axis=0)`` as a product, which XLA's CPU backend runs twice as fast."""
-    return jnp.tensordot(jnp.ones(len(array)), array, 1)
+    """``array.sum(axis=0)``. XLA's CPU backend runs it twice as fast as a product."""
+    return jnp.tensordot(jnp.ones(len(array)), array, 1) if on_cpu() else array.sum(axis=0)
 
 
 class Spectrum(NamedTuple):

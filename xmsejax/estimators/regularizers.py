@@ -13,8 +13,8 @@ from xmsejax.estimators import batch
 from xmsejax.estimators.kinds import Estimator, Regularized
 from xmsejax.estimators.problems import Limit, Moments, Problem, Statistics
 from xmsejax.estimators.rays import Spectrum, column_sum
-from xmsejax.estimators.scale_search import Tuned, direction, is_on_one_ray
-from xmsejax.estimators.search import differentiable, objective, tune, tune_datasets
+from xmsejax.estimators.scale_search import Tuned, cost_of, direction, is_on_one_ray
+from xmsejax.estimators.search import tune, tune_datasets
 from xmsejax.estimators.shrinker import Shrinker
 from xmsejax.kernels.base import Hyper
 
@@ -48,7 +48,8 @@ class Regularizer(Shrinker):
         return True
 
     def cost(self, problem: Problem | Moments, vector: jax.Array) -> jax.Array:
-        return objective(vector, (self.estimator, problem))
+        terms, _ = problem.terms(self.estimator.kernel.at(len(problem[0]), vector))
+        return cost_of(self.estimator, terms)
 
     def tune(self, problem: Problem) -> Tuned:
         return tune(self.estimator, problem)
@@ -119,7 +120,7 @@ class AlphaAverage(Regularizer):
     def follow(self, problem: Problem | Moments, tuned: Tuned) -> jax.Array:
         rows, pinned = _rows(tuned.vector), _rows(tuned.pinned)
         vectors = self._at_each_alpha(
-            lambda member, vector, held: differentiable(Tuned(vector, held, tuned.status), member, problem),
+            lambda member, x, held: Regularizer(member).follow(problem, Tuned(x, held, tuned.status)),
             rows[:, :-1],
             pinned[:, :-1],
         )

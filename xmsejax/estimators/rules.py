@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from xmsejax._pytree import Pytree
-from xmsejax.estimators.scale_search import Tuned, search_status
+from xmsejax.estimators.chart import Chart
+from xmsejax.estimators.scale_search import GRID_SPAN, Tuned, search_status
 from xmsejax.estimators.search import MAX_GUARANTEED
 from xmsejax.estimators.shrinker import as_pytree, name_of, needs_more
 from xmsejax.kernels import Free
@@ -48,22 +48,16 @@ class Minimize(Pytree):
 
     def search(self, theta: jax.Array, V: jax.Array) -> Tuned:
         """The global minimiser: a grid, then Newton's method from its best nodes."""
-        axes, size = [free.axis for free in self.ranges], len(self.ranges)
-        ends = np.array(
-            [[free.axis.coordinate(end) for end in (free.low, free.high)] for free in self.ranges]
-        )
-        low, high = jnp.asarray(ends.T)
-
-        def values(x: jax.Array) -> jax.Array:
-            return jnp.stack([axis.value(coordinate) for axis, coordinate in zip(axes, x, strict=True)])
+        chart, size = Chart(self.ranges), len(self.ranges)
+        low, high = chart.box(GRID_SPAN)
 
         def evaluate(x: jax.Array) -> newton.Evaluation:
-            cost = self.cost(theta, V, values(x))
+            cost = self.cost(theta, V, chart.values(x))
             return newton.Evaluation(jnp.where(jnp.isfinite(cost), cost, jnp.inf), 1e-14 * abs(cost))
 
         tensor = size <= MAX_GUARANTEED
         nodes = grid.unit_nodes(size, tensor=tensor)
-        starts = low[None] + nodes.reshape(-1, size) * (high - low)[None]
+        starts = jax.vmap(chart.node)(jnp.reshape(nodes, (-1, size)))
         costs = jax.lax.map(lambda x: evaluate(x).value, starts, batch_size=64)
         candidates = grid.shortlist(costs.reshape(nodes.shape[:-1]), tensor=tensor)
 
@@ -72,7 +66,7 @@ class Minimize(Pytree):
             x, end, converged, _ = newton.minimize(evaluate, start, low, high)
             pinned = (x <= low) | (x >= high)
             return end.value, Tuned(
-                values(x), pinned, search_status(pinned.any(), converged, end.value, jnp.ones(()))
+                chart.values(x), pinned, search_status(pinned.any(), converged, end.value, jnp.ones(()))
             )
 
         failure = Tuned(jnp.full(size, jnp.nan), jnp.ones(size, bool), jnp.int32(Status.NOT_CONVERGED.value))

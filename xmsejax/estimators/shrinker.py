@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from xmsejax._parallel import each_row, on_cpu
 from xmsejax.estimators.batch import Shifter
 from xmsejax.estimators.kinds import Estimator
 from xmsejax.estimators.problems import Problem, Statistics
 from xmsejax.estimators.scale_search import Tuned
-from xmsejax.estimators.search import each_dataset, pick
 from xmsejax.kernels.base import Hyper
 from xmsejax.solver import implicit
 from xmsejax.status import Status, flag, worst
@@ -60,7 +60,7 @@ class Shrinker(Estimator):
     def over(self, datasets: Statistics, function: Callable[..., Any], *rows: Any) -> Any:
         """``function(dataset, *row)`` for each dataset."""
         indices = jnp.arange(datasets.z.shape[1])
-        return each_dataset(lambda index, *row: function(pick(datasets, index), *row), indices, *rows)
+        return each_row(lambda index, *row: function(datasets.pick(index), *row), indices, *rows)
 
     def shifter(self, centre: Statistics) -> Shifter:
         """The function that applies the estimator to datasets scattered about ``centre``."""
@@ -83,7 +83,7 @@ class Shrinker(Estimator):
 
     def chunk_size(self, order: int) -> int:
         """The number of datasets that are best kept in flight."""
-        return 64 if jax.default_backend() == "cpu" else 1024
+        return 64 if on_cpu() else 1024
 
     def is_cheap(self, order: int) -> bool:
         """Whether a dataset takes about a microsecond."""

@@ -17,6 +17,9 @@ Hyper = dict[str, jax.Array]
 class Kernel(Pytree):
     """A prior covariance ``P``, linear in its scales. Fixed hyper-parameters are pytree leaves."""
 
+    has_wide_minima: ClassVar[bool] = False
+    """Whether EB's cost is known to have few, wide minima in the shape, which a coarse grid finds."""
+
     @property
     def parameters(self) -> dict[str, Any]:
         """Each hyper-parameter by name: its fixed value, or a ``Free``."""

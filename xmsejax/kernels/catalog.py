@@ -64,6 +64,8 @@ class DI(_Decaying):
 class TC(_Decaying):
     """Tuned-correlated: ``scale · decay^m``."""
 
+    has_wide_minima = True
+
     def entry(self, k: jax.Array, l: jax.Array, decay: jax.Array) -> jax.Array:
         return _to_the_later(decay, k, l)
 

@@ -1,95 +1,21 @@
 """Every public function and command, first call and later calls: python -m benchmarks.interfaces [NAME ...]
 
-The large size has ten times the usual one of whatever the row names.
+The large size has ten times the usual one of whatever the row names. The growth is the ratio of the later
+calls' times, and its limit is what the mathematics needs.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import jax
 import numpy as np
 
-import xmsejax as xj
+from benchmarks.calls import CALLS, prepare_results, record
 from benchmarks.simulation import problem
 from benchmarks.timing import best_of, print_header, print_machine, print_row, seconds
-from xmsejax import semiparametric
-from xmsejax.kernels import SS, TC
-
-EB, FREE, STUDENT = xj.Regularized(SS(decay=0.95)), xj.Regularized(TC()), xj.Bayes(xj.priors.StudentT())
-
-
-@cache
-def known(order):
-    theta0, Phi = problem(order)
-    return theta0, xj.Design.from_regressors(Phi)
-
-
-@cache
-def measured(order):
-    theta0, Phi = problem(order)
-    return Phi, Phi @ theta0 + np.random.default_rng(1).normal(size=len(Phi))
-
-
-@cache
-def record(samples):
-    u, noise = np.random.default_rng(0).normal(size=(2, samples))
-    return u, np.convolve(u, 0.8 ** np.arange(50))[:samples] + noise
-
-
-def mean(theta, x):
-    return theta[0] + theta[1] * x
-
-
-def variance(theta, x):
-    return theta[0] ** 2 + theta[1] * x**2
-
-
-MODEL, THETA = (mean, variance), np.array([1.0, 2.0])
-under_jit = jax.jit(xj.simulate, static_argnames="replications")
-
-
-def line(samples):
-    return np.linspace(0, 3, samples)
-
-
-def fit_line(samples):
-    x, noise = line(samples), record(samples)[0]
-    return semiparametric.fit(*MODEL, THETA, x, mean(THETA, x) + np.sqrt(variance(THETA, x)) * noise)
-
-
-FUNCTIONS = {
-    "Design.fir": ("samples", 1000, lambda N: xj.Design.fir(record(N)[0], 20)),
-    "estimate, scale": ("order", 20, lambda n: xj.estimate(EB, *measured(n))),
-    "estimate, TC": ("order", 20, lambda n: xj.estimate(FREE, *measured(n))),
-    "estimate, Bayes": ("order", 20, lambda n: xj.estimate(STUDENT, *measured(n))),
-    "xmse_limit": ("order", 20, lambda n: xj.xmse_limit(EB, known(n)[0], np.eye(n))),
-    "xmse_finite": ("order", 20, lambda n: xj.xmse_finite(EB, *known(n))),
-    "alignment": ("order", 20, lambda n: xj.alignment(EB.kernel, known(n)[0])),
-    "simulate": ("draws", 10**5, lambda draws: xj.simulate(EB, *known(20), draws)),
-    "simulate under jit": ("draws", 10**5, lambda draws: under_jit(EB, *known(20), draws)),
-    "delta_mse": ("order", 20, lambda n: xj.delta_mse(EB, *known(n))),
-    "compare": ("order", 20, lambda n: xj.compare({"EB": EB}, *known(n))),
-    "tune_alpha": ("draws", 2048, lambda draws: xj.tune_alpha(EB, *known(20), draws=draws)),
-    "generators.problems": ("systems", 1000, lambda count: xj.generators.problems("random", count)),
-    "study": (
-        "systems",
-        100,
-        lambda count: xj.study(EB, [known(20)[0]] * count, known(20)[1], progress=False),
-    ),
-    "fit": ("samples", 1000, lambda N: xj.fit(*record(N), order=50)),
-    "fit and its verdict": ("order", 20, lambda n: xj.fit(*record(1000), order=n).verdict),
-    "semiparametric.covariances": (
-        "samples",
-        1000,
-        lambda N: semiparametric.covariances(*MODEL, THETA, line(N)),
-    ),
-    "semiparametric.fit": ("samples", 1000, fit_line),
-    "semiparametric.simulate": ("samples", 100, lambda N: semiparametric.simulate(*MODEL, THETA, line(N))),
-}
 
 
 def system_files(order):
@@ -129,14 +55,16 @@ def is_wanted(name):
 
 if __name__ == "__main__":
     print_machine()
-    print_header("call", "size", "first, s", "later, ms", "ten times: first, s", "later, ms")
-    for name, (what, usual, call) in FUNCTIONS.items():
+    print_header(
+        "call", "size", "first, s", "later, ms", "ten times: first, s", "later, ms", "growth", "limit"
+    )
+    for name, ((what, usual, power), call) in CALLS.items():
         if is_wanted(name):
+            if name.startswith(("Model.", "plots.")):
+                prepare_results()
             jax.clear_caches()
-            times = [
-                t for size in (usual, 10 * usual) for t in (seconds(call, size), 1e3 * best_of(2, call, size))
-            ]
-            print_row(f"`{name}`", f"{what} {usual:,}", *times)
+            small, large = ((seconds(call, n), 1e3 * best_of(2, call, n)) for n in (usual, 10 * usual))
+            print_row(f"`{name}`", f"{what} {usual:,}", *small, *large, large[1] / small[1], 10**power)
     print_header("command", "size", "first, s", "later, s", "ten times: first, s", "later, s")
     home = Path.cwd()
     with tempfile.TemporaryDirectory() as folder:

@@ -1,14 +1,27 @@
 """What the figures share."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 def or_new(axes: "Axes | None") -> "Axes":
-    if axes is not None:
-        return axes
-    from matplotlib import pyplot
+    from matplotlib.axes import Axes
 
-    return pyplot.subplots(layout="constrained")[1]
+    if axes is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(layout="constrained")[1]
+    if not isinstance(axes, Axes):
+        raise ValueError(f"axes must be one matplotlib Axes, got {type(axes).__name__}")
+    return axes
+
+
+def figure_size(rows: int, columns: int) -> tuple[int, int]:
+    return 4 + 3 * columns, 2 + 2 * rows
+
+
+def check_result(name: str, value: Any, kind: type, source: str) -> None:
+    if not isinstance(value, kind):
+        raise ValueError(f"{name} must be the result of {source}, got {type(value).__name__}")

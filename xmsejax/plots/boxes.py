@@ -1,18 +1,28 @@
 """Box plots of a table's columns."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xmsejax.plots._axes import or_new
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 
-def plot_boxes(samples: "pd.DataFrame", axes: "Axes | None" = None) -> "Axes":
-    """A box for each column, with a diamond at its mean. Two-level columns give groups of coloured boxes."""
+def plot_boxes(samples: Any, axes: "Axes | None" = None) -> "Axes":
+    """A box for each column, with a diamond at its mean. Two-level columns give groups of coloured boxes.
+
+    ``samples`` is a DataFrame, or what makes one, such as a matrix or a dict of columns.
+    """
+    import pandas as pd
+
+    try:
+        samples = pd.DataFrame(samples).astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"samples must be a table of numbers: {error}") from None
+    if samples.empty:
+        raise ValueError("samples is empty")
     axes, columns = or_new(axes), samples.columns
     groups, series = columns.unique(0), columns.unique(1) if columns.nlevels > 1 else [None]
     width = 0.7 / len(series)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xmsejax.comparison import Comparison
-from xmsejax.plots._axes import or_new
+from xmsejax.plots._axes import check_result, or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +19,7 @@ _COMPONENT_LABELS = {
 
 def plot_comparison(comparison: Comparison, axes: "Axes | None" = None) -> "Axes":
     """Each estimator's XMSE components, their sum, and its simulated difference from least squares."""
+    check_result("comparison", comparison, Comparison, "compare")
     axes, rows = or_new(axes), comparison.rows[1:]
     places = np.arange(len(rows))
 

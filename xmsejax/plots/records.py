@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xmsejax.identification import Model
-from xmsejax.plots._axes import or_new
+from xmsejax.plots._axes import check_result, figure_size, or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,19 +51,24 @@ def plot_frequency_response(model: Model, axes: Any = None) -> Any:
 
 
 def _grid(model: Model, axes: Any) -> Any:
-    shape = len(model.output_names), len(model.input_names)
+    check_result("model", model, Model, "fit")
+    shape = _shape(model)
     if axes is None and shape != (1, 1):
         from matplotlib import pyplot
 
-        size = 4 + 3 * shape[1], 2 + 2 * shape[0]
-        return pyplot.subplots(*shape, squeeze=False, figsize=size, layout="constrained")[1]
+        return pyplot.subplots(*shape, squeeze=False, figsize=figure_size(*shape), layout="constrained")[1]
     if np.size(axes) != shape[0] * shape[1]:
         raise ValueError(f"axes must be an array of shape {shape}, one for each output and input")
-    return or_new(axes)
+    panels = [or_new(panel) for panel in np.ravel(axes)]
+    return panels[0] if axes is None else axes
+
+
+def _shape(model: Model) -> tuple[int, int]:
+    return len(model.output_names), len(model.input_names)
 
 
 def _panels(model: Model, axes: Any, *curves: Any) -> Iterator[tuple["Axes", np.ndarray, list[np.ndarray]]]:
-    shape = len(model.output_names), len(model.input_names)
+    shape = _shape(model)
     for (o, i), panel in zip(np.ndindex(shape), np.ravel(axes), strict=True):
         if shape != (1, 1):
             title = f"{model.input_names[i]} to {model.output_names[o]}"

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xmsejax.plots._axes import or_new
+from xmsejax.plots._axes import check_result, or_new
 from xmsejax.tuning import TunedAlpha
 
 if TYPE_CHECKING:
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 def plot_tuning(tuned: TunedAlpha, axes: "Axes | None" = None, *, mse_ml: float | None = None) -> "Axes":
     """The objective against alpha, with its minimum. Given least squares' MSE, it shows the MSE itself."""
+    check_result("tuned", tuned, TunedAlpha, "tune_alpha")
+    if np.ndim(tuned.alpha):
+        raise ValueError("tuned must be the result of one problem, outside vmap")
     axes, level = or_new(axes), 0.0 if mse_ml is None else mse_ml
     grid, values, best = np.asarray(tuned.grid), np.asarray(tuned.grid_values), float(tuned.value)
     place = np.searchsorted(grid, tuned.alpha)
@@ -24,6 +27,9 @@ def plot_tuning(tuned: TunedAlpha, axes: "Axes | None" = None, *, mse_ml: float 
     reach = max(abs(best), abs(np.interp(0, np.log(grid), values)))
     if reach > 0:
         axes.set_ylim(level + min(best, 0) - 0.15 * reach, level + 1.5 * reach)
+        # Most of the grid is either level with least squares or off the top.
+        telling = np.r_[1, float(tuned.alpha), grid[(abs(values) > 0.01 * reach) & (values < 1.5 * reach)]]
+        axes.set_xlim(max(telling.min() / 10, grid[0] / 2), min(telling.max() * 3, grid[-1] * 2))
     axes.set(xlabel="alpha", ylabel="excess over least squares" if mse_ml is None else "MSE")
     axes.legend(fontsize="small")
     return axes

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.io import savemat
 from typer.testing import CliRunner
@@ -14,6 +15,7 @@ import xmsejax as xj
 from tests.cases import DATA, NOISE_VAR, ORDER, THETA0, U, regularized
 from xmsejax import _traces
 from xmsejax.cli import app
+from xmsejax.cli.problem import built_in_example
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the measured records are not distributed")
 
@@ -47,6 +49,68 @@ def test_analyze_reports_what_the_functions_give(tmp_path):
     sampled = xj.delta_mse(*problem, key=3)
     assert_allclose(row["xmse"], xj.xmse_finite(*problem).total)
     assert_allclose([baseline["mse"], row["mse"]], [sampled.mse_ml, sampled.mse])
+
+
+def test_the_system_and_the_input_may_be_on_sheets_of_one_workbook(tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "book.xlsx") as writer:
+        for name, values in (("input", U), ("system", THETA0)):
+            pd.Series(values, name="x").to_excel(writer, sheet_name=name, index=False)
+    np.savetxt(text := tmp_path / "input.txt", U)
+    expected = xj.xmse_finite(regularized("TC", "sure", decay=0.7), THETA0, xj.Design.fir(U, ORDER)).total
+    common = ["analyze", "--system", book, "--decay", 0.7, "--criterion", "sure", "--alpha", 1, "--json"]
+    for rest in (["--input-signal", book, "--sheet", "input"], ["--input-signal", text]):
+        assert_allclose(
+            json.loads(run(*common, "--sheet", "system", *rest))["estimators"][1]["xmse"], expected
+        )
+    with pytest.raises(ValueError, match=f"has {ORDER} samples.* {len(U)} taps"):
+        run(*common, "--input-signal", book, "--sheet", "input", "--sheet", "system")
+    with pytest.raises(ValueError, match="once for each xlsx"):
+        run("analyze", "--system", text, "--input-signal", text, "--sheet", "system")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("tune --scale 1", "alpha has no effect"),
+        ("analyze --criterion eb,aic", "unknown criterion 'aic'"),
+        ("analyze --sheet one", "give both"),
+    ],
+)
+def test_meaningless_requests_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        run(*arguments.split())
+
+
+def test_the_version():
+    assert xj.__version__ in run("--version")
+
+
+def test_a_comparison_notes_a_missed_precision_and_an_xmse_of_the_wrong_sign():
+    estimators = {"<EB>": regularized("SS", decay=0.95)}
+    theta0, u = built_in_example()
+    assert xj.compare(estimators, theta0, xj.Design.fir(u, 20)).notes == []
+    design = xj.Design.fir(np.random.default_rng(0).normal(size=50), 20)
+    result = xj.compare(estimators, theta0, design, precision=1e-9, max_draws=20_000)
+    assert result.rows[1]["xmse"] < 0 < result.rows[1]["delta_mse"]
+    for shown in (repr(result), result._repr_html_()):
+        assert "the simulation: IMPRECISE" in shown
+        assert "wrong sign" in shown
+    assert "<EB>" not in result._repr_html_()
+    with pytest.raises(ValueError, match="weight is zero"):
+        xj.compare(estimators, theta0, design, weight=np.zeros((20, 20)))
+
+
+def test_plots_take_plain_tables_and_name_a_wrong_argument():
+    axes = Figure().subplots()
+    assert xj.plots.plot_boxes({"a": [1, 2, 3], "b": [2, 4, 9]}, axes) is axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["a", "b"]
+    with pytest.raises(ValueError, match="one matplotlib Axes, got Figure"):
+        xj.plots.plot_boxes(np.eye(2), Figure())
+    with pytest.raises(ValueError, match="table of numbers"):
+        xj.plots.plot_boxes({"a": ["x"]})
+    for plot in (xj.plots.plot_comparison, xj.plots.plot_tuning, xj.plots.plot_model):
+        with pytest.raises(ValueError, match=r"must be the result of \w+, got ndarray"):
+            plot(THETA0)
 
 
 def test_fit_reports_what_the_function_gives(record, tmp_path):

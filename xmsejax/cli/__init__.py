@@ -3,12 +3,13 @@
 import gc
 import sys
 import warnings
+from typing import Annotated
 
 import jax
 import platformdirs
 import typer
 
-from xmsejax import _traces
+from xmsejax import __version__, _traces
 from xmsejax.cli.analyze import analyze
 from xmsejax.cli.fit import fit
 from xmsejax.cli.reproduce import reproduce
@@ -16,12 +17,28 @@ from xmsejax.cli.tune import tune
 
 app = typer.Typer(
     help="Does a tuned, regularized estimator beat least squares here, by how much, and why?",
+    epilog="Start with xmsejax analyze, which needs no files. Each command has its own --help.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 for command in (analyze, tune, fit, reproduce):
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"xmsejax {__version__}, jax {jax.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Typer takes the options that belong to no command from this signature."""
 
 
 def _reuse_compilations() -> None:

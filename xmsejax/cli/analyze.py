@@ -1,10 +1,10 @@
 """``xmsejax analyze``: estimators against least squares on a known system."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from xmsejax import Regularized, Status, compare
+from xmsejax import Regularized, compare
 from xmsejax.cli import options, output, problem
 from xmsejax.criteria import CRITERIA
 from xmsejax.plots import plot_comparison
@@ -13,8 +13,9 @@ from xmsejax.plots import plot_comparison
 def analyze(
     system: problem.System = None,
     input_signal: problem.InputSignal = None,
-    system_column: problem.Column = None,
-    input_column: problem.Column = None,
+    system_column: problem.SystemColumn = None,
+    input_column: problem.InputColumn = None,
+    sheet: problem.Sheets = None,
     noise_var: problem.NoiseVar = 1.0,
     kernel: problem.KernelName = None,
     decay: options.Decay = None,
@@ -22,10 +23,17 @@ def analyze(
     length: options.Length = None,
     scale: options.Scale = None,
     criterion: Annotated[
-        list[str] | None, Option(help="eb, sure or gcv; repeatable. By default all.")
+        list[str] | None,
+        Option(
+            metavar="NAME", help="What tunes the kernel: eb, sure or gcv; repeatable. By default all three."
+        ),
     ] = None,
     alpha: Annotated[
-        str | None, Option(help="A number, or auto. By default 1, with auto too for the first criterion.")
+        str | None,
+        Option(
+            metavar="NUMBER",
+            help="The penalty's weight, or auto. By default 1, with auto too for the first criterion.",
+        ),
     ] = None,
     draws: problem.Draws = None,
     seed: problem.Seed = 0,
@@ -34,12 +42,21 @@ def analyze(
     as_json: options.Json = False,
     plot: options.Plot = None,
 ) -> None:
-    """Compare tuned estimators with least squares on a known system. With no files, run an example."""
+    """Compare tuned estimators with least squares on a known system. With no files, run an example.
+
+    The simulated difference is an estimator's MSE minus that of least squares, with its standard error.
+
+    The excess MSE (XMSE) explains it to first order, as the sum of the three columns before it.
+    """
     output.check_figure_path(plot, system, input_signal)
     files = (system, system_column), (input_signal, input_column)
     hyper = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
-    case, weight = problem.load(*files, decimal, noise_var, kernel, hyper), options.read_alpha(alpha or "1")
-    estimators = {name.upper(): Regularized(case.kernel, name, weight) for name in criterion or CRITERIA}
+    case, weight = (
+        problem.load(*files, decimal, sheet, noise_var, kernel, hyper),
+        options.read_alpha(alpha or "1"),
+    )
+    names = map(options.read_criterion, ",".join(criterion or CRITERIA).split(","))
+    estimators = {name.upper(): Regularized(case.kernel, name, weight) for name in names}
     if alpha is None and case.kernel.tuned:
         name, first = next(iter(estimators.items()))
         estimators[f"{name} auto"] = first.with_alpha("auto")
@@ -51,18 +68,13 @@ def analyze(
         output.save_figure(plot, plot_comparison, result, case.title)
     if as_json:
         settings = case.settings | {"alpha": weight, "seed": seed, "estimate_noise": estimate_noise}
-        output.print_json(settings | {"estimators": result.rows, "verdict": result.verdict})
+        output.print_json(
+            settings | {"estimators": result.rows, "notes": result.notes, "verdict": result.verdict}
+        )
         return
     output.print_line(case.title)
     output.print_line(f"Noise variance {noise_var:g}, alpha {alpha or 1}, {result.rows[1]['draws']:,} draws")
     output.print_estimators(result.rows, "simulated")
-    for row in result.rows:
-        _print_doubts(row)
+    for note in result.notes:
+        output.print_line(note, "yellow")
     output.print_line(result.verdict, "bold")
-
-
-def _print_doubts(row: dict[str, Any]) -> None:
-    subjects = [(f"{count:,} draws", name) for name, count in row["status_counts"].items()]
-    for subject, name in [*subjects, ("the XMSE", row["xmse_status"])]:
-        if Status[name] > Status.AT_BOUND:
-            output.print_line(f"{row['estimator']}, {subject}: {name}, {Status[name].message}", "yellow")

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from xmsejax import kernels
+from xmsejax.criteria import CRITERIA
 
 KERNELS = {
     name.lower(): getattr(kernels, name) for name in ("Ridge", "DI", "TC", "DC", "SS", "HF", "SE", "CS")
@@ -16,8 +17,14 @@ Decay = Annotated[float | None, Option(help="Fix the kernel's decay, which is ot
 Correlation = Annotated[float | None, Option(help="Fix the DC kernel's correlation.")]
 Length = Annotated[float | None, Option(help="Fix the SE kernel's length.")]
 Scale = Annotated[float | None, Option(help="Fix the kernel's scale.")]
-Alpha = Annotated[str, Option(help="The weight of the criterion's penalty, or auto; less regularizes less.")]
-Decimal = Annotated[str | None, Option(help="The decimal mark, . or , if a file leaves it in doubt.")]
+Criterion = Annotated[str, Option(metavar="NAME", help="What tunes the kernel: eb, sure or gcv.")]
+Alpha = Annotated[
+    str,
+    Option(metavar="NUMBER", help="The weight of the criterion's penalty, or auto; less regularizes less."),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", help='The decimal mark, "." or ",", if a file leaves it in doubt.')
+]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a figure, as .png, .pdf or .svg.")]
 
@@ -30,6 +37,12 @@ def build_kernel(name: str, **hyper: float | None) -> kernels.Kernel:
     if foreign := fixed.keys() - kind().parameters.keys():
         raise ValueError(f"the {kind.__name__} kernel has no {' or '.join(sorted(foreign))}")
     return kind(**fixed)
+
+
+def read_criterion(text: str) -> str:
+    if (name := text.strip().lower()) not in CRITERIA:
+        raise ValueError(f"unknown criterion {text!r}: use one of {', '.join(CRITERIA)}")
+    return name
 
 
 def read_alpha(text: str) -> float | str:

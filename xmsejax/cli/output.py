@@ -12,8 +12,12 @@ from rich.console import Console
 from rich.table import Table
 
 from xmsejax.comparison import COMPONENTS
+from xmsejax.plots._axes import figure_size
 
 _FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
+_XMSE_HEADINGS = dict(
+    zip((*COMPONENTS, "xmse"), ("squared\nbias", "variance", "tuning\nvariance", "XMSE"), strict=True)
+)
 
 
 def _console() -> Console:
@@ -39,10 +43,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_estimators(rows: Iterable[dict[str, Any]], source: str) -> None:
-    """The table of ``Comparison.rows``, whose differences come from ``source``."""
-    headings = ["estimator", "MSE", f"{source}\ndifference"]
-    headings += ["squared\nbias", "variance", "tuning\nvariance", "XMSE"]
+    """The table of ``Comparison.rows``, whose differences come from ``source``. The XMSE may be absent."""
     first, *others = rows
+    explained = {name: heading for name, heading in _XMSE_HEADINGS.items() if name in others[0]}
+    headings = ["estimator", "MSE", f"{source}\ndifference", *explained.values()]
     # A common power of ten keeps the table narrow and its digits aligned.
     unit = 1.0 if 0.1 <= first["mse"] < 100 else float(10 ** np.floor(np.log10(first["mse"])))
     headings[0] += "" if unit == 1 else f"\n(× {unit:.0e})"
@@ -53,7 +57,7 @@ def print_estimators(rows: Iterable[dict[str, Any]], source: str) -> None:
     lines = [[first["estimator"], number(first["mse"], "")]]
     for row in others:
         difference = f"{number(row['delta_mse'])} ± {number(row['std_error'], '')}"
-        parts = (number(row[name]) for name in (*COMPONENTS, "xmse"))
+        parts = (number(row[name]) for name in explained)
         lines.append([row["estimator"], number(row["mse"], ""), difference, *parts])
     print_table(headings, lines)
 
@@ -102,7 +106,7 @@ def save_figure(
 ) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4 + 3 * grid[1], 2 + 2 * grid[0]), dpi=150, layout="constrained")
+    figure = Figure(figsize=figure_size(*grid), dpi=150, layout="constrained")
     plot(result, figure.subplots(*grid))
     figure.suptitle(title, parse_math=False, fontsize="medium")
     figure.savefig(path)

@@ -1,5 +1,6 @@
 """The known system, input and kernel that ``analyze`` and ``tune`` both start from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -13,12 +14,23 @@ from xmsejax.readers import open_table
 
 System = Annotated[Path | None, Option(metavar="FILE", help="The true impulse response, from lag 0.")]
 InputSignal = Annotated[Path | None, Option(metavar="FILE", help="The input, applied from rest.")]
-Column = Annotated[str | None, Option(metavar="COL", help="A name, or a number from 1.")]
+_COLUMN = "column, if its file has several: a name, or a number from 1."
+SystemColumn = Annotated[str | None, Option(metavar="COL", help=f"The system's {_COLUMN}")]
+InputColumn = Annotated[str | None, Option(metavar="COL", help=f"The input's {_COLUMN}")]
+Sheets = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="The sheet of a workbook; or twice, for the system and then the input."),
+]
 NoiseVar = Annotated[float, Option(help="The variance of the white output noise.")]
 KernelName = Annotated[
-    str | None, Option(help=f"{options.KERNEL_NAMES}. By default TC, or SS with decay 0.95 for the example.")
+    str | None,
+    Option(
+        metavar="NAME", help=f"{options.KERNEL_NAMES}. By default TC, or SS with decay 0.95 for the example."
+    ),
 ]
-Draws = Annotated[int | None, Option(help="The number of simulated experiments. By default from the kernel.")]
+Draws = Annotated[
+    int | None, Option(help="The number of simulated experiments. By default it suits the kernel.")
+]
 Seed = Annotated[int, Option(min=0, help="The seed of the simulated noise.")]
 EstimateNoise = Annotated[bool, Option("--estimate-noise", help="Estimate each draw's noise variance.")]
 
@@ -46,19 +58,36 @@ def built_in_example() -> tuple[np.ndarray, np.ndarray]:
     return 0.8 * 0.9**lags * np.cos(2.8 * lags), np.random.RandomState(0).standard_normal(50)
 
 
+def _sheet_of_each(files: list[Path], sheets: list[str]) -> Sequence[str | None]:
+    """A single name serves whichever files are workbooks."""
+    if len(sheets) == len(files):
+        return sheets
+    workbooks = [file for file in files if file.suffix.lower().startswith(".xls")]
+    if len(sheets) > min(len(workbooks), 1):
+        raise ValueError("give --sheet at most once for each xlsx workbook")
+    return [sheets[0] if sheets and file in workbooks else None for file in files]
+
+
 def load(
     system: tuple[Path | None, str | None],
     input_signal: tuple[Path | None, str | None],
     decimal: str | None,
+    sheets: list[str] | None,
     noise_var: float,
     kernel: str | None,
     hyper: dict[str, float | None],
 ) -> Problem:
     """The problem in two files, each given with its column, or else the built-in one."""
     if system[0] and input_signal[0]:
-        source, theta0 = system[0].name, open_table(system[0], decimal).vector(system[1])
-        u = open_table(input_signal[0], decimal).vector(input_signal[1])
-    elif any(system + input_signal):
+        first, second = _sheet_of_each([system[0], input_signal[0]], sheets or [])
+        source, theta0 = system[0].name, open_table(system[0], decimal, first).vector(system[1])
+        u = open_table(input_signal[0], decimal, second).vector(input_signal[1])
+        if len(u) < len(theta0):
+            raise ValueError(
+                f"--input-signal has {len(u):,} samples, and least squares needs at least as many as the "
+                f"{len(theta0):,} taps of --system"
+            )
+    elif any(system + input_signal) or sheets:
         raise ValueError("give both --system and --input-signal, or neither for the built-in example")
     else:
         source, (theta0, u) = "Built-in example", built_in_example()

@@ -32,7 +32,7 @@ _NAMES = "motivating, example1, example2, table1 to table5, figure1 to figure6, 
 
 
 def reproduce(
-    experiment: Annotated[str, Argument(help=f"all, {_NAMES}.")] = "all",
+    experiment: Annotated[str, Argument(metavar="[EXPERIMENT]", help=f"all, {_NAMES}.")] = "all",
     out: Annotated[
         Path | None,
         Option(metavar="FOLDER", help="Where to write tables and figures. By default a new folder."),
@@ -43,21 +43,25 @@ def reproduce(
     from xmsejax.experiments import ExcessMSEPaper, gaussian_mle
 
     names, folder = _select(experiment), out or _new_folder()
+    if folder.is_file():
+        raise ValueError(f"--out {folder} is a file, and must name a folder")
     folder.mkdir(parents=True, exist_ok=True)
     bars = Console(stderr=True)
     paper = ExcessMSEPaper(seed, lambda items, title: track(items, title, console=bars))
     for name in names:
         compute = gaussian_mle.example if name == "gaussian_mle" else getattr(paper, name)
         frame = compute(seed) if name == "gaussian_mle" else compute()
-        caption = (inspect.getdoc(compute) or "").partition("\n")[0]
-        output.print_line(f"{name.replace('_', ' ').capitalize()}. {caption}", "bold")
+        caption = (inspect.getdoc(compute) or "").partition("\n")[0].replace("``", "")
+        title = name.replace("_", " ").capitalize().replace("mle", "MLE")
+        output.print_line(f"{title}. {caption}", "bold")
         if name in _STAND_INS:
             output.print_line("The authors' system is not published: this is another of its kind.")
         frame.to_csv(folder / f"{name}.csv")
         if name in _FIGURES:
             _save_figure(folder / name, frame, _FIGURES[name])
         else:
-            print(frame.to_string(float_format="{:.4g}".format, na_rep=""), end="\n\n")
+            # Nullable counts would show as <NA>.
+            print(frame.astype(float).to_string(float_format="{:.4g}".format, na_rep=""), end="\n\n")
     output.print_line(f"Written to {folder}")
 
 
@@ -78,7 +82,7 @@ def _new_folder() -> Path:
 
 
 def _save_figure(stem: Path, samples: "pd.DataFrame", settings: dict[str, Any]) -> None:
-    """Three levels of columns give a panel for each name on the first."""
+    """With several levels of columns, each name on the first gets a panel."""
     from matplotlib.figure import Figure
 
     panels = (

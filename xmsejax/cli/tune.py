@@ -8,22 +8,27 @@ from typer import Option
 
 from xmsejax import Regularized, Status, delta_mse, tune_alpha
 from xmsejax.cli import options, output, problem
+from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.plots import plot_tuning
 
 
 def tune(
     system: problem.System = None,
     input_signal: problem.InputSignal = None,
-    system_column: problem.Column = None,
-    input_column: problem.Column = None,
+    system_column: problem.SystemColumn = None,
+    input_column: problem.InputColumn = None,
+    sheet: problem.Sheets = None,
     noise_var: problem.NoiseVar = 1.0,
     kernel: problem.KernelName = None,
     decay: options.Decay = None,
     correlation: options.Correlation = None,
     length: options.Length = None,
     scale: options.Scale = None,
-    criterion: Annotated[str, Option(help="eb, sure or gcv.")] = "eb",
-    objective: Annotated[str, Option(help="delta_mse, xmse_finite or xmse_limit.")] = "delta_mse",
+    criterion: options.Criterion = "eb",
+    objective: Annotated[
+        str,
+        Option(metavar="NAME", help="What to minimise: the simulated delta_mse, xmse_finite or xmse_limit."),
+    ] = "delta_mse",
     draws: problem.Draws = None,
     seed: problem.Seed = 0,
     estimate_noise: problem.EstimateNoise = False,
@@ -31,12 +36,17 @@ def tune(
     as_json: options.Json = False,
     plot: options.Plot = None,
 ) -> None:
-    """Find the alpha with the lowest MSE on a known system. With no files, run an example."""
+    """Find the alpha with the lowest MSE on a known system. With no files, run an example.
+
+    Alpha weights the criterion's penalty: 1 is classical, and less regularizes less.
+    """
     output.check_figure_path(plot, system, input_signal)
     files = (system, system_column), (input_signal, input_column)
     hyper = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
-    case = problem.load(*files, decimal, noise_var, kernel, hyper)
-    estimator = Regularized(case.kernel, criterion)
+    case = problem.load(*files, decimal, sheet, noise_var, kernel, hyper)
+    if not case.kernel.tuned:
+        raise ValueError(f"alpha has no effect on {case.kernel}, which has nothing left to tune")
+    estimator = Regularized(case.kernel, options.read_criterion(criterion))
     sampling: dict[str, Any] = {
         "theta0": case.theta0,
         "design": case.design,
@@ -49,11 +59,11 @@ def tune(
         raise ValueError(f"alpha could not be tuned: {status.message}")
     # Fresh draws judge the choice without flattering it.
     classical, best = (delta_mse(estimator.with_alpha(a), key=seed + 1, **sampling) for a in (1.0, alpha))
-    rows = [(f"{criterion.upper()}, alpha {a:.3g}", r) for a, r in ((1, classical), (alpha, best))]
     mse_ml = float(best.mse_ml)
-    verdict = f"The best alpha is {alpha:.3g}: MSE {best.value / mse_ml:+.1%} against least squares."
+    by = "" if objective == "delta_mse" else f" by {objective}"
+    verdict = f"The best alpha{by} is {alpha:.3g}: MSE {best.value / mse_ml:+.1%} against least squares."
     if tuned.least_squares_is_best:
-        verdict = "No positive alpha is best: least squares has the lowest MSE."
+        verdict = f"No positive alpha is best{by}: least squares has the lowest MSE."
     elif status == Status.AT_BOUND:
         verdict += " That is at the edge of the range searched, or on a level stretch that reaches it."
 
@@ -72,8 +82,11 @@ def tune(
         output.print_json(case.settings | report | {"verdict": verdict})
         return
     output.print_line(case.title)
-    lines = [[name, f"{r.mse:.4g}", f"{r.value:+.3g} ± {r.std_error:.1g}"] for name, r in rows]
-    output.print_table(["estimator", "MSE", "difference"], [["least squares", f"{mse_ml:.4g}"], *lines])
+    rows: list[dict[str, Any]] = [{"estimator": LEAST_SQUARES, "mse": mse_ml}]
+    for a, sampled in ((1, classical), (alpha, best)):
+        numbers = {"mse": sampled.mse, "delta_mse": sampled.value, "std_error": sampled.std_error}
+        rows.append({"estimator": f"{criterion.upper()}, alpha {a:.3g}"} | jax.device_get(numbers))
+    output.print_estimators(rows, "simulated")
     if status > Status.AT_BOUND:
         output.print_line(f"{status.name}: {status.message}", "yellow")
     output.print_line(verdict, "bold")

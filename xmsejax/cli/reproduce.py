@@ -32,7 +32,7 @@ _NAMES = "motivating, example1, example2, table1 to table5, figure1 to figure6, 
 
 
 def reproduce(
-    experiment: Annotated[str, Argument(metavar="[EXPERIMENT]", help=f"all, {_NAMES}.")] = "all",
+    experiment: Annotated[str, Argument(help=f"all, {_NAMES}.")] = "all",
     out: Annotated[
         Path | None,
         Option(metavar="FOLDER", help="Where to write tables and figures. By default a new folder."),

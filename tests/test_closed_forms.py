@@ -130,3 +130,14 @@ def test_a_kernel_with_no_digits_left_says_so():
     result = xj.xmse_limit(regularized("SE", length=5.0), np.cos(np.arange(20)), np.eye(20))
     assert result.status == xj.Status.ILL_CONDITIONED
     assert not result.converged
+
+
+def test_a_sum_whose_second_part_is_idle_has_the_xmse_of_its_first():
+    TC, theta0 = xj.kernels.TC(decay=0.8), 0.8 ** np.arange(12)
+    both, alone = (
+        xj.xmse_limit(xj.Regularized(kernel, "sure"), theta0, np.eye(12))
+        for kernel in (TC + xj.kernels.DI(decay=0.8), TC)
+    )
+    assert both.status == xj.Status.AT_BOUND
+    assert both.hyper["1.scale"] == 0
+    assert_allclose(both.total, alone.total, rtol=1e-8)

@@ -109,7 +109,11 @@ def _newton_step(
     reach = jnp.maximum(abs(directions).max(axis=0), 1e-300)
 
     def within(radius: Any) -> jax.Array:
-        step = directions @ jnp.clip(lengths, -radius / reach, radius / reach)
+        clipped = jnp.clip(lengths, -radius / reach, radius / reach)
+        # Near equal curvatures, each direction mixes in the flattest variable, and clipping stalls them all.
+        shortened = lengths / jnp.maximum(abs(directions @ lengths).max() / radius, 1)
+        fall, rival = (abs(curvatures) @ (part * (lengths - part / 2)) for part in (clipped, shortened))
+        step = directions @ jnp.where(rival > 2 * fall, shortened, clipped)
         return jnp.where(((x <= low) & (step < 0)) | ((x >= high) & (step > 0)), 0.0, step)
 
     return within

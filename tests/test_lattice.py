@@ -73,6 +73,15 @@ def test_a_users_kernel_agrees_with_the_exact_search(case):
     assert np.mean(status == exact_status) > 0.85
 
 
+def test_the_program_for_a_gpu_gives_the_same_estimates(monkeypatch):
+    centre, data = problem(0.1 * SMOOTH)
+    in_turn = interpolated(OWN_TC, centre, data)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    abreast = jax.jit(lambda: batch.shifter(OWN_TC, centre)(data))
+    assert f"{DRAWS // 16}x{ORDER}x{ORDER}x" in abreast.lower().as_text()
+    assert_allclose(abreast()[0], in_turn[0], atol=1e-5)
+
+
 def test_a_smooth_system_needs_few_nodes_and_almost_no_exact_search():
     @jax.jit
     def effort(centre, data):

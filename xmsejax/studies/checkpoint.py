@@ -1,8 +1,10 @@
 """A folder of finished pieces. ``docs/scaling.md`` describes the format."""
 
 import hashlib
+import io
 import json
 import os
+import pickle
 import re
 import uuid
 from contextlib import suppress
@@ -37,13 +39,15 @@ class Checkpoint:
         if stored and stored["fingerprint"] != fingerprint:
             raise different
         probes = _probe(plan, estimators, client)
-        sums = [totals.sums.tolist() for totals in probes]
+        sums = [totals.sums.tolist() for totals in probes.values()]
         if not stored:
             sizes = [plan.piece_size(job) for job in plan.jobs]
             stored = {"version": VERSION, "fingerprint": fingerprint, "probes": sums, "piece_sizes": sizes}
             folder.mkdir(parents=True, exist_ok=True)
             _write(folder / _MANIFEST, stored | {"checksum": _digest(stored)})
-        elif not np.allclose(sums, stored["probes"], rtol=1e-6, atol=0, equal_nan=True):
+        agree = np.isclose(sums, stored["probes"], rtol=1e-6, atol=0, equal_nan=True).all(axis=1)
+        # The fingerprint names a built-in estimator in full, whatever release or device ran its search.
+        if any(_has_user_code(plan.jobs[row].trial.estimator) for row in np.array(list(probes))[~agree]):
             raise different
         return cls(folder, _digest(stored), stored["piece_sizes"], jax.tree.structure(probes[0]))
 
@@ -94,8 +98,8 @@ def _fingerprint(plan: Plan) -> str:
     return digest.hexdigest()
 
 
-def _probe(plan: Plan, estimators: int, client: Any) -> list[Totals]:
-    """The first draws of a few rows of each estimator.
+def _probe(plan: Plan, estimators: int, client: Any) -> dict[int, Totals]:
+    """The first draws of a few rows of each estimator, by row.
 
     They tell apart functions of one name, whether the code, a closure or a global variable has changed.
     """
@@ -103,7 +107,21 @@ def _probe(plan: Plan, estimators: int, client: Any) -> list[Totals]:
     chosen = rows[:, np.unique(np.linspace(0, rows.shape[1] - 1, _PROBED_ROWS).astype(int))]
     pieces = [Piece(row, 0, BLOCK) for row in chosen.ravel().tolist()]
     found = dict(run_pieces(plan, pieces, client))
-    return [found[piece] for piece in pieces]
+    return {piece.row: found[piece] for piece in pieces}
+
+
+def _has_user_code(estimator: Any) -> bool:
+    """Whether it holds a class or function from outside this package. A pickler visits them all."""
+    packages = set()
+
+    class Visitor(pickle.Pickler):
+        def persistent_id(self, part: Any) -> str | None:
+            if callable(part):
+                packages.add(str(getattr(part, "__module__", None)).partition(".")[0])
+            return "seen" if callable(part) or isinstance(part, np.ndarray | np.generic | jax.Array) else None
+
+    Visitor(io.BytesIO()).dump(estimator)
+    return packages != {"xmsejax"}
 
 
 def _digest(content: Any) -> str:

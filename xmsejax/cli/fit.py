@@ -13,9 +13,8 @@ from xmsejax.cli import options, output
 from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.identification import report
 from xmsejax.identification.fitting import AUTO_KERNELS
-from xmsejax.identification.records import Signals
 from xmsejax.plots import plot_model
-from xmsejax.readers import Timing, find_timing, open_table
+from xmsejax.readers.records import Choice, read_records
 
 _COLUMNS = "A name, or a number from 1; repeatable, or as a list such as 2,3 or 2-4."
 
@@ -68,11 +67,8 @@ def fit(
     estimators = _estimators(kernel or ["TC"], fixed, criterion, weight)
     # A gap longer than any delay keeps the two sides apart just as well at that length.
     longest_gap = max(map(abs, delays)) + 1
-    records = [
-        _read(file, input_columns, output_columns, time, decimal, sheet, longest_gap) for file in files
-    ]
-    u, y = _joined([record[0] for record in records]), _joined([record[1] for record in records])
-    sample_time, time_notes = _sample_time(files, [timing for *_, timing in records])
+    choice = Choice(input_columns, output_columns, time, decimal, sheet)
+    u, y, sample_time, time_notes = read_records(files, choice, longest_gap)
     model = identification.fit(
         u,
         y,
@@ -108,50 +104,6 @@ def _estimators(names: list[str], fixed: dict[str, float | None], criterion: str
         return [ML()]
     names = [kind.__name__ for kind in AUTO_KERNELS] if names == ["auto"] else names
     return [Regularized(options.build_kernel(name, **fixed), criterion, alpha) for name in names]
-
-
-def _read(
-    file: Path,
-    input_columns: list[str],
-    output_columns: list[str],
-    time: str | None,
-    decimal: str | None,
-    sheet: str | None,
-    longest_gap: int,
-) -> tuple[Signals, Signals, Timing | None]:
-    table = open_table(file, decimal, sheet)
-    inputs, outputs = (
-        [index for text in side for index in table.find_all(text)] for side in (input_columns, output_columns)
-    )
-    if set(inputs) & set(outputs):
-        raise ValueError("--input and --output are the same column")
-    samples = table.read(*inputs, *outputs, missing=True)
-    timing = None if time == "none" else find_timing(table, time, inputs + outputs, len(samples))
-    u, y = np.hsplit(timing.with_gaps(samples, longest_gap) if timing else samples, [len(inputs)])
-
-    def signals(values: np.ndarray, columns: list[int]) -> Signals:
-        return Signals([values], tuple(table.names[index] for index in columns), True, len(columns) == 1)
-
-    return signals(u, inputs), signals(y, outputs), timing
-
-
-def _joined(files: list[Signals]) -> Signals:
-    if len({len(each.names) for each in files}) > 1:
-        raise ValueError("the files give different numbers of columns")
-    return files[0]._replace(records=[each.records[0] for each in files])
-
-
-def _sample_time(files: list[Path], timings: list[Timing | None]) -> tuple[float | None, list[str]]:
-    """The step of the time columns, and what is wrong with them."""
-    timed = [(file, timing) for file, timing in zip(files, timings, strict=True) if timing]
-    notes = [f"{file}: {problem}" for file, timing in timed for problem in timing.problems]
-    steps = [timing.step for _, timing in timed if timing.step]
-    if steps and max(steps) > 1.1 * min(steps):
-        raise ValueError(
-            f"the files have different sample times, {min(steps):.6g} and {max(steps):.6g}: resample them, "
-            "or give --time none"
-        )
-    return (steps[0] if steps else None), notes
 
 
 def _as_dict(model: Model, time_notes: list[str]) -> dict[str, Any]:

@@ -5,13 +5,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xmsejax.readers import dialect
 from xmsejax.readers.columns import Columns
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SAMPLED_LINES = 500
 # Below this, importing pandas takes longer than it saves.
@@ -75,21 +80,26 @@ class Table(Columns):
 
     def read(self, *indices: int, missing: bool = False) -> np.ndarray:
         places = [self._margin + index for index in indices]
-        if (
-            self._stop - self._start >= _MANY_LINES
-            and (clean := self._read_clean(places, missing)) is not None
-        ):
-            return clean
+        if (frame := self._frame) is not None and all(frame[place].dtype.kind in "if" for place in places):
+            clean = frame[places].to_numpy(float, copy=True)
+            if not (np.isinf(clean) if missing else ~np.isfinite(clean)).any():
+                return clean
         numbers = (
             self._number(line, row, place, missing) for line, row in self._data_rows() for place in places
         )
         return np.fromiter(numbers, float).reshape(-1, len(places))
 
     def cells(self, index: int) -> list[str]:
-        return [_cell(row, self._margin + index) for _, row in self._data_rows()]
+        place = self._margin + index
+        if (frame := self._frame) is not None and frame[place].dtype.kind == "O":
+            return frame[place].fillna("").astype(str).str.strip().tolist()
+        return [_cell(row, place) for _, row in self._data_rows()]
 
-    def _read_clean(self, places: list[int], missing: bool) -> np.ndarray | None:
-        """The same numbers from pandas, or None if any row or cell needs a closer look."""
+    @cached_property
+    def _frame(self) -> "pd.DataFrame | None":
+        """The rows as pandas reads them, or None if they are few or some row needs a closer look."""
+        if self._stop - self._start < _MANY_LINES:
+            return None
         import pandas as pd
 
         text = "\n".join(self._lines[self._start : self._stop])
@@ -107,14 +117,10 @@ class Table(Columns):
             )
         except ValueError:
             return None
-        if frame.shape[1] != self._width or any(frame[place].dtype.kind not in "if" for place in places):
-            return None
-        numbers, gaps = frame[places].to_numpy(float, copy=True), frame.isna().to_numpy()
+        gaps = frame.isna().to_numpy()
         # Between blanks, a short row has lost a cell from an unknown column.
         short = self._separator is None and gaps[:, -1].any()
-        if short or gaps.all(axis=1).any() or np.isinf(numbers).any():
-            return None
-        return numbers if missing or not gaps[:, places].any() else None
+        return None if frame.shape[1] != self._width or short or gaps.all(axis=1).any() else frame
 
     def vector(self, column: str | None = None) -> np.ndarray:
         """One column, or the file's only column or row of numbers."""

@@ -23,10 +23,42 @@ ORDER, SAMPLES, SYSTEMS, DRAWS = 20, 50, 100, 100
 DRAWS_FOR_ONE_SYSTEM = 5000
 TUNED = published.ESTIMATORS[1:]
 TERMS = ("squared bias", "variance", "hpe variance", "higher order")
+_FORMULAS = ("XMSE/N²", "apx. XMSE/N²")
 
 
 def _estimator(name: str) -> Regularized:
     return Regularized(SS(decay=0.95), name)
+
+
+def _sampled_rows(
+    names: Sequence[str], theta0: np.ndarray, design: Design, draws: int, key: jax.Array
+) -> list[dict[str, float]]:
+    """What simulation says of each named estimator on one system."""
+    runs = [simulate(_estimator(name), theta0, design, draws, key=key, decompose=True) for name in names]
+    return [
+        {name: float(getattr(run, name)) for name in ("mse", "mse_ml", "fit")}
+        | {"sample ΔMSE": float(run.delta_mse)}
+        | _term_columns("sample", run.terms)
+        for run in runs
+    ]
+
+
+def _full_rows(
+    names: Sequence[str], theta0: np.ndarray, design: Design, draws: int, key: jax.Array
+) -> list[dict[str, float]]:
+    """The same, with the FIT of least squares and both XMSE formulas."""
+    rows = _sampled_rows(names, theta0, design, draws, key)
+    fit_ml = float(simulate(ML(), theta0, design, draws, key=key).fit)
+    for row, estimator in zip(rows, map(_estimator, names), strict=True):
+        finite, limit = xmse_finite(estimator, theta0, design), xmse_limit(estimator, theta0, np.eye(ORDER))
+        totals = float(limit.total / design.n_samples**2), float(finite.total)
+        row |= {"fit_ml": fit_ml} | dict(zip(_FORMULAS, totals, strict=True)) | _term_columns("apx.", finite)
+    return rows
+
+
+def _term_columns(source: str, terms: Any) -> dict[str, float]:
+    """The XMSE has no term of higher order."""
+    return {f"{source} {term}": float(getattr(terms, term.replace(" ", "_"), 0.0)) for term in TERMS}
 
 
 class ExcessMSEPaper:
@@ -144,9 +176,8 @@ class ExcessMSEPaper:
     def _motivating_problem(self) -> tuple[np.ndarray, Design]:
         """The authors' system is not published. This is the one of Table II's that behaves most like it."""
         problems = self._positive_problems
-        rows = self._evaluate(
-            "Looking for a motivating example", problems, DRAWS_FOR_ONE_SYSTEM, self._key(4)
-        )
+        title, key = "Looking for a motivating example", self._key(4)
+        rows = self._evaluate(title, problems, DRAWS_FOR_ONE_SYSTEM, key, rows_of=_sampled_rows)
         excess = (rows.mse / rows.mse_ml - 1).unstack(sort=False)
         wanted = np.array(published.MOTIVATING_MSE[1:]) / published.MOTIVATING_MSE[0] - 1
         chosen = np.square(excess / wanted - 1).sum(axis=1).idxmin()
@@ -154,8 +185,7 @@ class ExcessMSEPaper:
 
     @cached_property
     def _motivating(self) -> pd.DataFrame:
-        problem = self._motivating_problem
-        return pd.DataFrame([_row(name, *problem, DRAWS_FOR_ONE_SYSTEM, self._key(3)) for name in TUNED])
+        return pd.DataFrame(_full_rows(TUNED, *self._motivating_problem, DRAWS_FOR_ONE_SYSTEM, self._key(3)))
 
     def _evaluate(
         self,
@@ -164,29 +194,14 @@ class ExcessMSEPaper:
         draws: int,
         key: jax.Array,
         names: Sequence[str] = TUNED,
+        rows_of: Callable[..., list[dict[str, float]]] = _full_rows,
     ) -> pd.DataFrame:
         rows = {}
         for index in self._progress(range(len(problems.u)), title):
             problem = problems.theta0[index], Design.fir(problems.u[index], ORDER)
-            for name in names:
-                rows[index, name] = _row(name, *problem, draws, jax.random.fold_in(key, index))
+            found = rows_of(names, *problem, draws, jax.random.fold_in(key, index))
+            rows |= {(index, name): row for name, row in zip(names, found, strict=True)}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["system", "estimator"])
-
-
-_FORMULAS = ("XMSE/N²", "apx. XMSE/N²")
-
-
-def _row(name: str, theta0: np.ndarray, design: Design, draws: int, key: jax.Array) -> dict[str, float]:
-    estimator = _estimator(name)
-    sampled = simulate(estimator, theta0, design, draws, key=key, decompose=True)
-    finite, limit = xmse_finite(estimator, theta0, design), xmse_limit(estimator, theta0, np.eye(ORDER))
-    row = {"mse": sampled.mse, "mse_ml": sampled.mse_ml, "fit": sampled.fit, "sample ΔMSE": sampled.delta_mse}
-    row["fit_ml"] = simulate(ML(), theta0, design, draws, key=key).fit
-    row |= dict(zip(_FORMULAS, (limit.total / design.n_samples**2, finite.total), strict=True))
-    for term in TERMS:
-        field = term.replace(" ", "_")
-        row |= {f"sample {term}": getattr(sampled.terms, field), f"apx. {term}": getattr(finite, field, 0.0)}
-    return {column: float(value) for column, value in row.items()}
 
 
 def _by_estimator(rows: pd.DataFrame, column: str) -> pd.DataFrame:

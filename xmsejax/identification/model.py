@@ -7,19 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xmsejax import _checks as checks
-from xmsejax._extras import require
-from xmsejax.identification import report, responses, validation
+from xmsejax.identification import export, onset, report, responses, validation
 from xmsejax.identification.output_fit import OutputFit
 from xmsejax.identification.records import Signals, as_experiment, as_signals, holds_records, is_pandas
 from xmsejax.identification.responses import FrequencyResponse, StepResponse
 from xmsejax.identification.validation import Validation
-from xmsejax.status import Status
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# A tap marks the start of a response if it is this share of the largest, as well as significant.
-_ONSET_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,7 +104,7 @@ class Model:
     @property
     def offset(self) -> Any:
         """The constant in the output, averaged over the records."""
-        return self._per_output(float(np.nanmean(fit.offsets(fit.taps))) for fit in self._fits)
+        return self._per_output(fit.offset for fit in self._fits)
 
     @property
     def record_offsets(self) -> Any:
@@ -139,7 +134,7 @@ class Model:
     @property
     def converged(self) -> bool:
         """True if every status is ``OK`` or ``AT_BOUND``."""
-        return all(fit.status <= Status.AT_BOUND for fit in self._fits)
+        return all(fit.solution.estimate.converged for fit in self._fits)
 
     @property
     def noise_var(self) -> Any:
@@ -154,7 +149,7 @@ class Model:
     @property
     def noise_order(self) -> Any:
         """The order of the autoregressive noise model; 0 is white noise."""
-        return self._per_output(len(fit.noise_polynomial) - 1 for fit in self._fits)
+        return self._per_output(fit.lagged.depth for fit in self._fits)
 
     @property
     def whitening(self) -> Any:
@@ -191,33 +186,20 @@ class Model:
         """Whether regularization ``"helps"`` or ``"hurts"``; else ``"undecided"`` or ``"unavailable"``."""
         return self._per_output(fit.verdict for fit in self._fits)
 
-    def _significant(self, among: np.ndarray) -> np.ndarray:
-        """The taps, among those marked for each input, that differ from zero jointly at 99%."""
-        reach = np.array([responses.deviations(1 - 0.01 / max(count, 1)) for count in among.sum(axis=0)])
-        # Without noise, rounding alone would be significant.
-        floor = 1e-6 * abs(self._taps).max(axis=0)
-        return among[:, None] & (abs(self._taps) > np.maximum(reach * self._errors, floor))
-
-    @property
-    def _dead_times(self) -> np.ndarray:
-        size = abs(self._taps) * (self._lags >= 0)[:, None]
-        onset = self._significant(self._lags >= 0) & (size >= _ONSET_SHARE * size.max(axis=0))
-        return np.where(onset.any(axis=0), onset.argmax(axis=0) + self._lags[0], np.nan)
-
     @property
     def dead_time(self) -> Any:
         """The first lag from 0 whose tap is significant and a tenth of the largest, or NaN if none is.
 
         It is in samples, and of shape (outputs, inputs) unless ``u`` and ``y`` are one-dimensional.
         """
-        return self._shaped(self._dead_times)[()]
+        return self._shaped(onset.dead_times(self._lags, self._taps, self._errors))[()]
 
     @property
     def feedback(self) -> Any:
         """Whether a tap at a negative lag is significant, shaped like ``dead_time``; None if none."""
         if min(self.delays) >= 0:
             return None
-        return self._shaped(self._significant(self._lags < 0).any(axis=0))[()]
+        return self._shaped(onset.starts_early(self._lags, self._taps, self._errors))[()]
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper end of a credible interval for each tap."""
@@ -232,11 +214,7 @@ class Model:
         if holds_records(u):
             return [self.predict(record) for record in u]
         (inputs,) = as_signals("u", u, self._inputs).records
-        outputs = np.zeros((len(inputs), len(self._fits)))
-        for output, fit in zip(outputs.T, self._fits, strict=True):
-            mean = np.nanmean(fit.means, axis=0)[:-1].reshape(-1, self.order).mean(axis=1)
-            output += responses.respond(fit.taps, self.delays, inputs, mean * (not self.at_rest), mean)
-            output += np.nanmean(fit.offsets(fit.taps))
+        outputs = np.column_stack([fit.predict(inputs, self.delays, self.at_rest) for fit in self._fits])
         flat = self._outputs.flat and not (self._inputs.flat and np.ndim(u) == 2)
         if is_pandas(u):
             import pandas as pd
@@ -247,11 +225,8 @@ class Model:
 
     def step_response(self, level: float = 0.95) -> StepResponse:
         """The running sum of the taps, at the times of ``lags``."""
-        response = self._taps.cumsum(axis=0)
-        variance = np.einsum("oikk->koi", self._covariances.cumsum(axis=2).cumsum(axis=3))
-        reach = responses.deviations(level) * np.sqrt(np.maximum(variance, 0))
-        band = map(self._shaped, (response, response - reach, response + reach))
-        return StepResponse(self.lags * self.sample_time, *band)
+        band = responses.step_band(self._taps, self._covariances, responses.deviations(level))
+        return StepResponse(self.lags * self.sample_time, *map(self._shaped, band))
 
     def frequency_response(self, frequencies: Any = None, level: float = 0.95) -> FrequencyResponse:
         """The response at ``frequencies`` in radians a unit of time; by default 256 from 0 to Nyquist's."""
@@ -283,39 +258,14 @@ class Model:
             for index in range(len(self._fits))
         )
 
-    def _numerators(self) -> np.ndarray:
-        """The taps from lag 0, as (outputs, inputs, lags)."""
-        if min(self.delays) < 0:
-            raise ValueError("a model with negative lags is not causal: to export it, fit again from delay 0")
-        numerators = np.zeros((len(self._fits), len(self.delays), max(self.delays) + self.order))
-        for channel, delay in enumerate(self.delays):
-            numerators[:, channel, delay : delay + self.order] = self._taps[:, :, channel].T
-        return numerators
-
     def to_scipy(self) -> Any:
         """A ``scipy.signal.dlti`` in state-space form, without the offset."""
-        from scipy import signal
-
-        numerators = self._numerators()
-        outputs, inputs, length = numerators.shape
-        # The state is the inputs' past. SciPy's transfer functions would drop small leading taps.
-        states = inputs * max(length - 1, 1)
-        C = np.zeros((outputs, states))
-        C[:, : inputs * (length - 1)] = numerators[:, :, 1:].transpose(0, 2, 1).reshape(outputs, -1)
-        A, B = np.eye(states, k=-inputs), np.eye(states, inputs)
-        return signal.dlti(A, B, C, numerators[:, :, 0], dt=self.sample_time)
+        return export.to_scipy(self._taps, self.delays, self.sample_time)
 
     def to_control(self) -> Any:
         """A python-control transfer function with the signals' names, without the offset."""
-        control, numerators = require("control", "control"), self._numerators()
-        denominators = np.broadcast_to(np.eye(1, numerators.shape[-1]), numerators.shape)
-        # python-control reserves the dot for the signals of subsystems.
-        inputs, outputs = (
-            [name.replace(".", "_") for name in side.names] for side in (self._inputs, self._outputs)
-        )
-        return control.tf(
-            numerators.tolist(), denominators.tolist(), self.sample_time, inputs=inputs, outputs=outputs
-        )
+        names = self.input_names, self.output_names
+        return export.to_control(self._taps, self.delays, self.sample_time, *names)
 
     @property
     def table(self) -> "pd.DataFrame":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xmsejax.identification.regression import Lagged, Regression, thinned
+from xmsejax.identification.regression import Lagged, Regression, column_lengths, tail_energies, thinned
 
 MAX_NOISE_ORDER = 10
 _MAX_ITERATIONS = 30
@@ -22,9 +22,7 @@ def choose_noise_order(regression: Regression, order: int) -> int:
 def _best_order(lagged: Lagged) -> int:
     products, spare_rows = _noise_products(lagged, tolerance=0.03)
     orders = np.arange(len(products))
-    # The factor's last row holds what each further lag explains of the present.
-    present = np.linalg.qr(np.roll(products, -1, axis=0).T, mode="r")[:, -1]
-    unexplained = np.cumsum(present[::-1] ** 2)[::-1] + np.finfo(float).tiny
+    unexplained = tail_energies(np.roll(products, -1, axis=0).T) + np.finfo(float).tiny
     return int(np.argmin(spare_rows * np.log(unexplained) + orders * np.log(spare_rows)))
 
 
@@ -45,8 +43,7 @@ def _regress(noise: np.ndarray) -> np.ndarray:
 
 
 def _excited_directions(Phi: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(Phi, axis=0)
-    lengths[lengths == 0] = 1.0
+    lengths = column_lengths(Phi)
     _, strengths, directions = np.linalg.svd(Phi / lengths, full_matrices=False)
     return (directions[strengths > _NEGLIGIBLE * strengths[0]] / lengths).T
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xmsejax.identification.excitation import describe_rank
-from xmsejax.identification.regression import Regression, thinned, unit_columns
+from xmsejax.identification.regression import Regression, tail_energies, thinned, unit_columns
 
 # Each order compiles once, so there are few. The kernel, not the order, does the fine work.
 ORDERS = (1, 3, 6, 12, 25, 50, 100, 200, 400)
@@ -33,10 +33,9 @@ def choose_order(regression: Regression, negative: int) -> int:
     longest = orders[-1]
     lagged = regression.compress(thinned(regression.rows(longest)), longest, 0)
     by_lag = np.append(np.arange(longest * inputs).reshape(inputs, longest).T, -1)
-    explained = np.linalg.qr(unit_columns(lagged.triangle[:, by_lag]), mode="r")[:, -1]
     taps = np.arange(longest + 1) * inputs
     # Residuals are counted per spare row, or else the last few taps of a short record would seem to fit.
-    unexplained = np.cumsum(explained[::-1] ** 2)[::-1][taps] / (lagged.rows - taps) + 1e-24
+    unexplained = tail_energies(unit_columns(lagged.triangle[:, by_lag]))[taps] / (lagged.rows - taps) + 1e-24
     seen = int(np.argmin(lagged.rows * np.log(unexplained) + taps * (np.log(lagged.rows) - 1)))
     # Under a poor input a few taps can mimic any response.
     blind = describe_rank(lagged.triangle[:, :-1], longest * inputs, lagged.rows, inputs)

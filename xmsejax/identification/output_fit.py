@@ -16,6 +16,7 @@ from xmsejax.identification import noise
 from xmsejax.identification.excitation import describe_rank
 from xmsejax.identification.gain import Gain, estimate_gain
 from xmsejax.identification.regression import SAMPLED_ROWS, Lagged, Regression
+from xmsejax.identification.responses import respond
 from xmsejax.identification.solution import FEW_SPARE_ROWS, Solution, solve_triangle
 from xmsejax.identification.uncertainty import Errors, posterior_errors
 from xmsejax.identification.whitening import costs_fit, is_cut_off, whitening_weight
@@ -54,14 +55,20 @@ class OutputFit:
     @property
     def is_cut_off(self) -> bool:
         """Whether the response outlasts the order, by more than the noise could feign."""
-        taps, variances = (
-            a.reshape(len(self.strengths), -1) for a in (self.taps, self.solution.covariance.diagonal())
-        )
-        return is_cut_off(np.where(taps**2 > 4 * variances, taps, 0.0), self.strengths)
+        clear = self.taps**2 > 4 * self.solution.covariance.diagonal()
+        return is_cut_off(np.where(clear, self.taps, 0.0), self.strengths)
 
     def offsets(self, taps: np.ndarray) -> np.ndarray:
         """The offset of each record that suits these taps."""
         return self.means[:, -1] - self.means[:, :-1] @ taps
+
+    @property
+    def offset(self) -> float:
+        return float(np.nanmean(self.offsets(self.taps)))
+
+    def predict(self, u: np.ndarray, delays: Sequence[int], at_rest: bool) -> np.ndarray:
+        mean = np.nanmean(self.means, axis=0)[:-1].reshape(len(delays), -1).mean(axis=1)
+        return respond(self.taps, delays, u, mean * (not at_rest), mean) + self.offset
 
     @cached_property
     def errors(self) -> Errors:
@@ -167,7 +174,7 @@ def fit_output(
         noise_polynomial=polynomial,
         likelihoods={str(each.estimator): each.log_likelihood for each in solutions},
         means=means,
-        strengths=np.sum(unfiltered[:, :-1] ** 2, axis=0).reshape(-1, order).mean(axis=1) / len(rows),
+        strengths=lagged.energies / len(rows),
         poor_excitation="; ".join(filter(None, (steps, short))) or None,
         rows=len(rows),
         dropped_rows=regression.complete_rows(order, depth) - len(rows),

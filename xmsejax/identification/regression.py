@@ -36,6 +36,11 @@ class Lagged(NamedTuple):
         columns = np.append(starts[:-1, None] + np.arange(self.order), starts[-1]) + shift
         return (self.triangle if matrix is None else matrix)[:, columns]
 
+    @property
+    def energies(self) -> np.ndarray:
+        """Each input's sum of squares, averaged over its lags."""
+        return np.sum(self.shifted(0)[:, :-1] ** 2, axis=0).reshape(-1, self.order).mean(axis=1)
+
     def filtered(self, polynomial: np.ndarray, matrix: np.ndarray | None = None) -> np.ndarray:
         """``[Φ y]`` after the filter ``Σ polynomial[j] q⁻ʲ``."""
         return np.sum([weight * self.shifted(j, matrix) for j, weight in enumerate(polynomial)], axis=0)
@@ -156,8 +161,18 @@ def _cholesky_if_accurate(gram: np.ndarray, lengths: np.ndarray) -> np.ndarray |
 
 def unit_columns(matrix: np.ndarray) -> np.ndarray:
     """The matrix with each non-zero column at unit length, which takes the signals' units out of it."""
+    return matrix / column_lengths(matrix)
+
+
+def column_lengths(matrix: np.ndarray) -> np.ndarray:
+    """With 1 for a column of zeros, so that they can divide."""
     lengths = np.linalg.norm(matrix, axis=0)
-    return matrix / np.where(lengths > 0, lengths, 1.0)
+    return np.where(lengths > 0, lengths, 1.0)
+
+
+def tail_energies(matrix: np.ndarray) -> np.ndarray:
+    """The energy that least squares leaves of the last column, with the first 0, 1, 2, ... of the others."""
+    return np.cumsum(np.linalg.qr(matrix, mode="r")[::-1, -1] ** 2)[::-1]
 
 
 def thinned(rows: np.ndarray) -> np.ndarray:

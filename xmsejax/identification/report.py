@@ -7,7 +7,6 @@ import numpy as np
 from xmsejax.estimators import Regularized
 from xmsejax.identification.output_fit import OutputFit
 from xmsejax.identification.validation import check_residuals
-from xmsejax.status import Status
 
 if TYPE_CHECKING:
     from xmsejax.identification.model import Model
@@ -36,7 +35,8 @@ def tap_rows(model: "Model") -> list[tuple[Any, ...]]:
 
 def response_rows(model: "Model") -> list[list[str]]:
     """A row of ``RESPONSE_COLUMNS`` for each pair of an output and an input."""
-    taps, dead_times, step = model._taps, model._dead_times, model.step_response()
+    taps, step = model._taps, model.step_response()
+    dead_times = np.reshape(model.dead_time, taps.shape[1:])
     total, high = (values[-1].reshape(dead_times.shape) for values in (step.response, step.high))
     rows = []
     for o, i in np.ndindex(dead_times.shape):
@@ -57,7 +57,7 @@ def response_rows(model: "Model") -> list[list[str]]:
 def facts(model: "Model", output: int) -> list[str]:
     """What was estimated for one output, beside its taps."""
     fit = model._fits[output]
-    estimator, depth = fit.solution.estimator, len(fit.noise_polynomial) - 1
+    estimator, depth = fit.solution.estimator, fit.lagged.depth
     values = (
         f"{name} {' '.join(f'{x:.4g}' for x in np.ravel(value))}"
         for name, value in fit.solution.hyper.items()
@@ -71,7 +71,7 @@ def facts(model: "Model", output: int) -> list[str]:
         f"autoregressive of order {depth}, whitened with weight {fit.whitening:.2f}" if depth else "white"
     )
     lines = [
-        f"Offset {np.nanmean(fit.offsets(fit.taps)):.6g}; {prior}",
+        f"Offset {fit.offset:.6g}; {prior}",
         f"Noise: {colour}, innovation variance {fit.solution.estimate.noise_var:.4g}",
         f"Residuals: {check_residuals(model, output, model._inputs, model._outputs, same_records=True)}",
     ]
@@ -101,7 +101,7 @@ def warnings(model: "Model", output: int) -> list[str]:
             for name, found in zip(model.input_names, fed, strict=True)
             if found
         ]
-    if fit.status > Status.AT_BOUND:
+    if not fit.solution.estimate.converged:
         lines.append(f"{fit.status.name}: {fit.status.message}")
     return lines
 

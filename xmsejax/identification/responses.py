@@ -52,7 +52,15 @@ def respond(
     return response
 
 
-def variances(weights: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+def step_band(taps: np.ndarray, covariances: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
+    """The later fields of a ``StepResponse``."""
+    response = taps.cumsum(axis=0)
+    variance = np.einsum("oikk->koi", covariances.cumsum(axis=2).cumsum(axis=3))
+    margin = reach * np.sqrt(np.maximum(variance, 0))
+    return response, response - margin, response + margin
+
+
+def _variances(weights: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """The variances of ``Σ_k weights[f, k, o, i] taps[k, o, i]``, given a covariance for each (o, i)."""
     weights = weights.transpose(2, 3, 0, 1)
     return np.maximum(np.sum(weights @ covariances * weights, axis=-1), 0).transpose(2, 0, 1)
@@ -66,7 +74,7 @@ def frequency_bands(
     response = np.sum(waves * taps, axis=1)
     magnitude, phase = abs(response), np.unwrap(np.angle(response), axis=0)
     turned = waves * np.exp(-1j * phase)[:, None]
-    along, across = (reach * np.sqrt(variances(part, covariances)) for part in (turned.real, turned.imag))
+    along, across = (reach * np.sqrt(_variances(part, covariances)) for part in (turned.real, turned.imag))
     # Where the band reaches zero, any phase is possible.
     angle = np.where(along < magnitude, np.arctan2(across, magnitude), np.pi)
     return response, np.maximum(magnitude - along, 0), magnitude + along, phase, phase - angle, phase + angle

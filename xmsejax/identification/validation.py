@@ -125,7 +125,7 @@ def check_residuals(
     tiny = np.finfo(float).tiny
     autocorrelation, cross = auto[1:] / (size + tiny), cross / np.sqrt(size * energy + tiny)
     box = rows * (rows + 2) * np.sum(autocorrelation**2 / np.maximum(rows - shifts, 1))
-    degrees = max(_TESTED_LAGS - same_records * (len(fit.noise_polynomial) - 1), 1)
+    degrees = max(_TESTED_LAGS - same_records * fit.lagged.depth, 1)
     independence = min(2 * cross.size * ndtr(-np.sqrt(rows) * abs(cross).max()), 1.0)
     return ResidualCheck(autocorrelation, lags, cross, float(chdtrc(degrees, box)), float(independence))
 

@@ -17,8 +17,8 @@ _FREE_CHANGE = 0.005
 
 
 def is_cut_off(taps: np.ndarray, strengths: np.ndarray) -> bool:
-    """Whether the last quarter of the lags holds over 1% of the energy. Each input has a row of ``taps``."""
-    energy = strengths @ taps**2
+    """Whether the last quarter of the lags holds over 1% of the energy. Each input has its strength."""
+    energy = strengths @ taps.reshape(len(strengths), -1) ** 2
     return len(energy) >= 4 and bool(energy[-(len(energy) // 4) :].sum() > _TAIL_SHARE * energy.sum())
 
 
@@ -40,10 +40,9 @@ def whitening_weight(
 ) -> float:
     """The weight, from 0 to 1, of the whitened estimate in the mix that best predicts held-out stretches."""
     energies = np.sum(lagged.shifted(0) ** 2, axis=0)
-    strengths = energies[:-1].reshape(regression.inputs, -1).mean(axis=1)
     # Taps that promise more output under a white input than was seen have run wild outside the input's band.
     tame = energies[:-1] @ plain.theta**2 < energies[-1]
-    cut_off = [is_cut_off(each.theta.reshape(regression.inputs, -1), strengths) for each in (plain, whitened)]
+    cut_off = [is_cut_off(each.theta, lagged.energies) for each in (plain, whitened)]
     # Slow noise can give the plain taps a false tail, but it does not ring, nor give the whitened taps one.
     rings = abs(np.fft.rfft(polynomial, 1024)).argmin() > 0
     if tame and cut_off[0] and (rings or cut_off[1]):

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 
 from xmsejax._autodiff import differentiable_if, nan_unless
-from xmsejax.semiparametric.costs import Cost
+from xmsejax.semiparametric.costs import Cost, Squares
 from xmsejax.semiparametric.information import Information, mean_outer, sample_mean
 from xmsejax.semiparametric.model import jacobian
 from xmsejax.solver import implicit, newton
@@ -36,7 +37,11 @@ class _Round(NamedTuple):
 
 def minimum(cost: Cost, start: jax.Array, earlier: jax.Array) -> Minimum:
     """Descend from ``start``. ``earlier`` is the status of the input, or of the first pass."""
-    theta, converged = _search(*jax.lax.stop_gradient((cost, start)))
+    # The mean alone can leave a long, flat valley, and on a CPU a batch would wait for a draw in it.
+    in_turn = isinstance(cost, Squares) and jax.default_backend() == "cpu"
+    theta, converged = (sequential_vmap(_search) if in_turn else _search)(
+        *jax.lax.stop_gradient((cost, start))
+    )
     cost = differentiable_if(converged & (earlier == Status.OK.value), cost)
     return _assess(cost, implicit.argmin(_value, theta, jnp.zeros(len(theta), bool), cost), earlier)
 

@@ -26,7 +26,7 @@ from xmsejax.semiparametric.model import (
     require_identifiable,
 )
 from xmsejax.semiparametric.noise import Distribution, Gaussian, Sampler
-from xmsejax.status import HasStatus, Status, flag, worst
+from xmsejax.status import HasStatus, Status, count_statuses, flag, worst
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -245,7 +245,7 @@ def _summarise(model: Model, theta0: Any, theta: Any, std_error: Any, status: An
         bias=errors.mean(axis=0).reshape(model.shape),
         coverage=xp.where(xp.isnan(errors).all(axis=0), np.nan, covered).reshape(model.shape),
         status=status.max(),
-        status_counts=(status[None] == np.arange(len(Status), dtype="int32")[:, None]).sum(axis=1),
+        status_counts=count_statuses(status),
         theta=theta.reshape(count, *model.shape),
         draw_status=status,
     )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,12 +8,14 @@ from scipy import linalg, signal, stats
 import xmsejax as xj
 from tests import oracles
 from tests.cases import DATA, regularized
+from xmsejax.identification import gain
 from xmsejax.identification.order import choose_order
 from xmsejax.identification.regression import Regression
 from xmsejax.readers import Table
 
 ORDER = 30
 TAPS = 0.8 ** np.arange(ORDER)
+PLAIN = {"estimator": xj.ML(), "noise_order": 0}
 
 
 def record(samples=200, noise=0.1, pole=0.0, taps=TAPS, seed=0):
@@ -99,6 +103,44 @@ def test_poor_excitation_is_named_and_widens_the_bands(u, named):
     assert np.std((model.predict(u) - y)[ORDER:]) < 0.11
     assert np.ptp(model.interval(), axis=0)[0] > 5 * np.ptp(rich.interval(), axis=0)[0]
     assert rich.poor_excitation is None
+
+
+@pytest.mark.parametrize(
+    ("band", "digits"), [((0.2, 0.5), 12), ((0.1, 0.45), 12), ((0.005, 0.3), 4), ((0.005, 0.1), 2)]
+)
+def test_a_sweep_over_part_of_the_band_is_named(band, digits):
+    u = signal.chirp(np.arange(1000), band[0], 1000, band[1])
+    model = xj.fit(u.round(digits), signal.lfilter(TAPS, 1, u) + record(1000, taps=[0.0])[1], ORDER, **PLAIN)
+    assert "Poor excitation" in model.summary()
+    # A band of frequencies holds its share of the directions, less the few that its edges blur.
+    weak = int(re.search(r"(\d+) of 30 directions very weakly", model.poor_excitation)[1])
+    assert 0 <= ORDER * (1 - 2 * np.ptp(band)) - weak <= 5
+
+
+WHITE = np.random.default_rng(0).normal(size=5000)
+
+
+@pytest.mark.parametrize(
+    "u",
+    [
+        signal.chirp(np.arange(1000), 0, 1000, 0.5),
+        WHITE.cumsum(),
+        np.sign(WHITE[:50]).repeat(100),
+        WHITE[:75],
+    ],
+    ids=["full sweep", "random walk", "slow binary", "short"],
+)
+def test_an_input_that_reaches_every_frequency_is_not_named(u):
+    y = signal.lfilter(TAPS, 1, u) + record(len(u), taps=[0.0])[1]
+    assert xj.fit(u, y, ORDER, **PLAIN).poor_excitation is None
+
+
+def test_a_filtered_input_is_named_and_keeps_its_verdict():
+    u = signal.lfilter(*signal.butter(2, 0.2), WHITE[:1000])
+    model = xj.fit(u, signal.lfilter(TAPS, 1, u) + record(1000, taps=[0.0], seed=1)[1], ORDER)
+    assert "very weakly" in model.poor_excitation
+    assert model.verdict != "unavailable"
+    assert np.linalg.norm(model.taps - TAPS) < np.linalg.norm(model.least_squares - TAPS) / 3
 
 
 def test_fewer_samples_than_taps_fit_from_rest():
@@ -190,11 +232,11 @@ def test_the_likeliest_kernel_is_chosen():
 def test_negative_lags_reveal_feedback():
     rng = np.random.default_rng(0)
     reference, noise = rng.normal(size=(2, 600))
-    for gain in (0.0, 0.6):
-        # y[t] = 0.8 u[t − 2] + noise and u[t] = reference − gain y[t − 1].
-        u = signal.lfilter([1], [1, 0, 0, 0.8 * gain], reference - gain * np.r_[0, noise[:-1]])
+    for loop in (0.0, 0.6):
+        # y[t] = 0.8 u[t − 2] + noise and u[t] = reference − loop y[t − 1].
+        u = signal.lfilter([1], [1, 0, 0, 0.8 * loop], reference - loop * np.r_[0, noise[:-1]])
         model = xj.fit(u, signal.lfilter([0, 0, 0.8], 1, u) + noise, ORDER, -5, regularized("DI", decay=0.8))
-        assert (model.lags[0], model.feedback, model.dead_time) == (-5, bool(gain), 2)
+        assert (model.lags[0], model.feedback, model.dead_time) == (-5, bool(loop), 2)
 
 
 @pytest.mark.slow
@@ -224,6 +266,51 @@ def test_the_verdict_is_undecided_where_the_spread_covers_zero():
     model = xj.fit(*record(noise=6.0, taps=rough), ORDER, estimator=regularized("TC", decay=0.8))
     assert model.gain.spread[0] < 0 < model.gain.spread[1]
     assert model.verdict == "undecided"
+
+
+@pytest.mark.parametrize("taps", [TAPS, TAPS[:5]])
+def test_a_record_without_noise_has_no_verdict(taps):
+    model = xj.fit(*record(noise=0, taps=taps), ORDER)
+    assert (model.gain, model.verdict) == (None, "unavailable")
+    assert "has no noise" in model.summary()
+
+
+def test_a_gain_too_small_to_matter_is_undecided():
+    model = xj.fit(*record(noise=1e-5), ORDER)
+    assert 0 < model.gain.spread[0] < model.gain.spread[1] < 1e-3 * model.gain.mse_ml
+    assert model.verdict == "undecided"
+    assert "by less than 1%" in model.summary()
+
+
+def steins_gain(Phi, y, K):
+    """For each column of ``y``, under EB with a free scale, from the closed forms and a fine grid."""
+    (Q, R), order = np.linalg.qr(Phi), Phi.shape[1]
+    values, U = np.linalg.eigh(R @ K @ R.T)
+    noise_var = np.sum((y - Q @ (Q.T @ y)) ** 2, axis=0) / (len(y) - order)
+    z, back = U.T @ Q.T @ y / np.sqrt(noise_var), np.linalg.solve(R, U)
+    grid = 1 / (1 + np.outer(np.geomspace(1e-4, 1e5, 2000), values))
+    kept = grid[np.argmin(grid @ z**2 - np.log(grid).sum(axis=1, keepdims=True), axis=0)].T
+    slope = kept * (1 - kept)
+    curvature = np.sum(slope * (1 - 2 * kept) * z**2 + slope, axis=0)
+    tuning = 2 * np.sum((back @ (slope * z)) ** 2, axis=0) / curvature
+    divergence = tuning - np.sum(back**2, axis=0) @ kept
+    return -noise_var * (np.sum((back @ (kept * z)) ** 2, axis=0) + 2 * divergence)
+
+
+@pytest.mark.parametrize(
+    ("taps", "noise", "cheap"), [(TAPS, 1.0, True), (TAPS, 0.1, True), (WHITE[:ORDER], 3.0, False)]
+)
+def test_the_spread_is_that_of_a_long_plain_simulation(taps, noise, cheap, monkeypatch):
+    batches, stein = [], gain._stein
+    monkeypatch.setattr(gain, "_stein", lambda *arguments: batches.append(1) or stein(*arguments))
+    u, y = record(noise=noise, taps=taps)
+    model = xj.fit(u, y, ORDER, 0, regularized("TC", decay=0.8), noise_order=0, at_rest=True, offset=False)
+    Phi, K = oracles.regressors(u, ORDER), oracles.kernel("TC", ORDER, scale=1.0, decay=0.8)
+    errors = np.sqrt(model.noise_var) * np.random.default_rng(1).normal(size=(len(u), 5000))
+    own, *redrawn = steins_gain(Phi, np.c_[y, (Phi @ model.taps)[:, None] + errors], K)
+    assert_allclose(model.gain.value, own, rtol=0.01)
+    assert_allclose(model.gain.std_error, np.std(redrawn), rtol=0.08)
+    assert (len(batches) <= 2) == cheap
 
 
 def test_a_new_record_length_causes_no_new_trace(compilations):

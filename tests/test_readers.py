@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from scipy.io import savemat
 
 from xmsejax.readers import Table, find_timing, open_table
+from xmsejax.readers.records import Choice, read_records
 
 VALUES = np.array([[1500.25, -0.5], [1499.5, 0.125], [-12.0, 3.75], [2001.75, 1e-3]])
 CLEAN = "time,Input power,temp\n" + "".join(f"{t},{u},{y}\n" for t, (u, y) in enumerate(VALUES))
@@ -185,6 +186,18 @@ def test_a_gap_in_time_becomes_missing_samples(tmp_path, name, times, step):
     assert found.step == step
     assert_array_equal(found.with_gaps(np.arange(6.0), 9), [0, 1, 2, np.nan, np.nan, 3, 4, 5])
     assert ["1 gap(s), the first after sample 3" in problem for problem in found.problems] == [True]
+
+
+@pytest.mark.parametrize("start", [0, pd.Timestamp("2026-03-01")])
+def test_a_long_file_is_parsed_once_for_its_samples_and_its_times(tmp_path, monkeypatch, start):
+    times = pd.date_range(start, periods=20_001, freq="2s") if start else 2 * np.arange(20_001)
+    frame, path = pd.DataFrame({"time": times, "u": 0.5, "y": np.arange(20_001)}), tmp_path / "long.csv"
+    frame.drop(index=7).to_csv(path, index=False)
+    parses, parse = [], pd.read_csv
+    monkeypatch.setattr(pd, "read_csv", lambda *a, **options: parses.append(1) or parse(*a, **options))
+    records = read_records([path], Choice(["u"], ["y"], None, None, None), 5)
+    assert (records.sample_time, len(parses)) == (2, 1)
+    assert_array_equal(records.y.records[0][:, 0], frame.y.where(frame.index != 7))
 
 
 def test_other_faults_of_a_time_column_are_named(tmp_path):

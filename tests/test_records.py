@@ -13,11 +13,9 @@ from scipy import signal
 import xmsejax as xj
 from tests import oracles
 from tests.cases import regularized
-from tests.test_fit import ORDER, TAPS, record
+from tests.test_fit import ORDER, PLAIN, TAPS, record
 from xmsejax.identification.regression import Regression
 from xmsejax.plots import records as plots
-
-PLAIN = {"estimator": xj.ML(), "noise_order": 0}
 
 
 def written_out(records, delays, order):

@@ -1,6 +1,7 @@
-"""Name what is wrong with an input, where least squares is no fair rival."""
+"""Name what is wrong with an input."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,16 @@ from xmsejax.identification.regression import unit_columns
 
 # A direction 80 dB below the strongest is the rounding of a saved file, not excitation.
 _FAINT = 1e-4
+# A direction is weak if the whole record puts less energy in it than one row puts in an average direction.
+# Its amplitude, against the average, is kept between these, for a very long or a very short record.
+_WEAK = 0.005, 0.02
 _FEW_STEPS = 5
+
+
+class Excitation(NamedTuple):
+    problem: str | None
+    """What is wrong with the inputs, in words."""
+    defeats_least_squares: bool
 
 
 def describe_steps(records: Sequence[np.ndarray], names: Sequence[str], at_rest: bool) -> str | None:
@@ -24,13 +34,17 @@ def describe_steps(records: Sequence[np.ndarray], names: Sequence[str], at_rest:
     return "; ".join(found) or None
 
 
-def describe_rank(Phi: np.ndarray, rank: int, rows: int, inputs: int) -> str | None:
-    """Say how few directions are excited, if the rank is short or half of them are faint."""
+def assess(Phi: np.ndarray, rank: int, rows: int, inputs: int, steps: str | None = None) -> Excitation:
+    """Count the directions that are excited. ``steps`` is what ``describe_steps`` found."""
     taps, strengths = Phi.shape[1], np.linalg.svd(unit_columns(Phi), compute_uv=False)
-    strong = int(np.sum(strengths > _FAINT * strengths[0]))
-    if rank == taps and 2 * strong > taps:
-        return None
-    if rows < taps:
-        return f"{rows} usable rows excite only {min(rank, strong)} of {taps} directions"
+    strong = min(rank, int(np.sum(strengths > _FAINT * strengths[0])))
+    weak = int(np.sum(strengths < np.clip(rows**-0.5, *_WEAK)))
+    short = rank < taps or 2 * strong <= taps
     subject = "the input excites" if inputs == 1 else "the inputs, which may repeat one another, excite"
-    return f"{subject} only {min(rank, strong)} of {taps} directions"
+    found = [steps] if steps else []
+    if short:
+        subject = f"{rows} usable rows excite" if rows < taps else subject
+        found.append(f"{subject} only {strong} of {taps} directions")
+    elif weak and not steps:
+        found.append(f"{subject} {weak} of {taps} directions very weakly")
+    return Excitation("; ".join(found) or None, short or bool(steps))

@@ -1,22 +1,25 @@
 """What regularization gained over least squares on one record, judged from that record alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from xmsejax._traces import stored_jit
-from xmsejax.design import Design
 from xmsejax.estimators import Regularized
 from xmsejax.estimators.problems import Statistics, ml_covariance
 from xmsejax.estimators.regularizers import as_shrinker
 from xmsejax.estimators.scale_search import Tuned
-from xmsejax.sampling import BLOCK, datasets, draw_noise
-from xmsejax.status import Status
+from xmsejax.identification.solution import Solution
+from xmsejax.kernels import Fixed
+from xmsejax.loss import weighted
 from xmsejax.xmse import decompose
 
-BOOTSTRAP_DRAWS = 2 * BLOCK
+# Records are redrawn a batch at a time, until the spread is as precise as this many plain draws make it.
+_BATCH, _MAX_DRAWS, _WORTH = 16, 128, 512
+NEGLIGIBLE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -39,42 +42,103 @@ class Gain:
         return self.value - 1.96 * self.std_error, self.value + 1.96 * self.std_error
 
     @property
+    def negligible(self) -> bool:
+        """Whether the whole spread is within 1% of the MSE of least squares."""
+        return max(map(abs, self.spread)) < NEGLIGIBLE_SHARE * self.mse_ml
+
+    @property
     def verdict(self) -> str:
-        """``"helps"`` or ``"hurts"``, or ``"undecided"`` where the spread covers zero."""
+        """``"helps"`` or ``"hurts"``, or ``"undecided"`` where the spread covers zero or is negligible."""
         low, high = self.spread
-        return "helps" if low > 0 else "hurts" if high < 0 else "undecided"
+        if self.negligible or not (low > 0 or high < 0):
+            return "undecided"
+        return "helps" if low > 0 else "hurts"
 
 
-def estimate_gain(estimator: Regularized, statistics: Statistics, theta: np.ndarray) -> Gain:
-    """Stein's estimate, and its spread over records redrawn from ``theta`` and tuned afresh."""
-    components, mse_ml = jax.device_get(_stein(estimator, statistics, theta))
-    gains = -components.sum(axis=1)
-    # A redrawn record that could not be tuned leaves the spread unknown, and the verdict undecided.
-    std_error = np.std(gains[1:], ddof=1) if np.isfinite(gains).all() else np.inf
-    return Gain(float(gains[0]), float(std_error), float(mse_ml), *components[0].tolist())
+def estimate_gain(solution: Solution, strengths: np.ndarray) -> Gain:
+    """The gain of a regularized solution. ``strengths`` holds each input's variance."""
+    estimator, statistics = solution.estimator, solution.statistics
+    assert isinstance(estimator, Regularized)
+    if len(strengths) == 1:
+        components, std_error, mse_ml = _bootstrap(estimator, statistics, solution.theta, None)
+    else:
+        # Each tap's error counts times its input's variance, so that the inputs' units drop out.
+        weight = np.diag(np.repeat(strengths, len(solution.theta) // len(strengths)))
+        # Tuning every hyper-parameter for each redrawn record would take many minutes.
+        kernel = Fixed(solution.prior, scale=None if estimator.kernel.tuned else 1)
+        scaled = Regularized(kernel, estimator.criterion, estimator.alpha)
+        _, std_error, mse_ml = _bootstrap(scaled, statistics, solution.theta, weight)
+        components = np.asarray(_components(estimator, statistics, solution.tuned, weight))
+    return Gain(-float(components.sum()), std_error, mse_ml, *components.tolist())
+
+
+def _bootstrap(
+    estimator: Regularized, record: Statistics, theta: np.ndarray, weight: np.ndarray | None
+) -> tuple[np.ndarray, float, float]:
+    """The record's components; their sum's deviation over records redrawn from ``theta``; and ``mse_ml``.
+
+    Tuning a redrawn record costs the cube of the order. But most of the sum's variation is that of the
+    squared shift at the record's own tuning, and of the estimated noise variance, whose variances are known.
+    """
+    R, z, rss, noise_var, rows = map(np.asarray, record)
+    rng, spare_rows, centre = np.random.default_rng(0), rows - len(R), R @ theta
+    drawn_z = centre[:, None] + np.sqrt(noise_var) * rng.normal(size=(len(R), _MAX_DRAWS))
+    ratios = rng.chisquare(spare_rows, _MAX_DRAWS) / spare_rows
+    totals = np.zeros(0)
+    for stop in range(_BATCH, _MAX_DRAWS + 1, _BATCH):
+        some = slice(stop - _BATCH, stop)
+        variances = noise_var * ratios[some]
+        # The record leads the batch, so that one compiled search serves both.
+        columns = np.c_[z, drawn_z[:, some]], np.r_[rss, spare_rows * variances], np.r_[noise_var, variances]
+        batch = Statistics._make([R, *columns, rows])
+        components, form, mse_ml = jax.device_get(_stein(estimator, record, batch, weight))
+        totals = np.r_[totals, components[1:].sum(axis=1)]
+        if not np.isfinite(totals).all():
+            # A redrawn record that could not be tuned leaves the spread unknown, and the verdict undecided.
+            return components[0], np.inf, float(mse_ml)
+        controls = np.c_[
+            _unit_squares(form, drawn_z[:, :stop], centre, noise_var), ratios[:stop] * np.sqrt(spare_rows / 2)
+        ]
+        variance, worth = _controlled_variance(totals, controls)
+        if worth >= _WORTH:
+            break
+    return components[0], float(np.sqrt(variance)), float(mse_ml)
+
+
+def _unit_squares(form: np.ndarray, z: np.ndarray, centre: np.ndarray, noise_var: np.ndarray) -> np.ndarray:
+    """``zᵀ form z`` for each column, over its standard deviation for ``z ~ N(centre, noise_var I)``."""
+    variance = 2 * np.sum((noise_var * form) ** 2) + 4 * noise_var * np.sum((form @ centre) ** 2)
+    return np.sum(z * (form @ z), axis=0) / np.sqrt(variance + np.finfo(float).tiny)
+
+
+def _controlled_variance(values: np.ndarray, controls: np.ndarray) -> tuple[float, float]:
+    """The variance of ``values``, and how many plain normal draws would give it as precisely.
+
+    The columns of ``controls`` are independent and have unit variance.
+    """
+    values, controls = values - values.mean(), controls - controls.mean(axis=0)
+    slopes = np.linalg.lstsq(controls, values)[0]
+    residual, spare = np.sum((values - controls @ slopes) ** 2), len(values) - 1 - len(slopes)
+    variance = slopes @ slopes + residual / (len(values) - 1)
+    if not residual:
+        return variance, np.inf
+    unexplained = min(residual / spare / variance, 1)
+    return variance, spare / (unexplained * (2 - unexplained))
 
 
 @stored_jit
-def _stein(estimator: Regularized, statistics: Statistics, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The three components for the record and then for each redrawn one, and the MSE of least squares."""
-    R, z, rss, noise_var, n_samples = statistics
-    design = Design(R, noise_var, n_samples, jnp.asarray(len(R)), jnp.asarray(Status.OK.value))
-    drawn = datasets(
-        theta,
-        design,
-        *draw_noise(jax.random.key(0), 0, BOOTSTRAP_DRAWS // BLOCK, design),
-        estimate_noise=True,
-    )
-    # The record leads the batch, so that one compiled search serves both.
-    batch = Statistics(
-        R, jnp.c_[z, drawn.z], jnp.r_[rss, drawn.rss], jnp.r_[noise_var, drawn.noise_var], n_samples
-    )
+def _components(estimator: Regularized, dataset: Statistics, tuned: Tuned, weight: Any) -> jax.Array:
+    result = decompose(as_shrinker(estimator), dataset, tuned, weight)
+    return jnp.stack([result.squared_bias, result.variance, result.hpe_variance])
 
+
+@stored_jit
+def _stein(
+    estimator: Regularized, record: Statistics, batch: Statistics, weight: Any
+) -> tuple[jax.Array, ...]:
+    """Each dataset's components, the first's squared shift as a quadratic form in z, and ``mse_ml``."""
     shrinker = as_shrinker(estimator)
-
-    def components(dataset: Statistics, tuned: Tuned) -> jax.Array:
-        result = decompose(shrinker, dataset, tuned)
-        return jnp.stack([result.squared_bias, result.variance, result.hpe_variance])
-
-    parts = shrinker.over(batch, components, shrinker.tune_each(batch))
-    return parts, jnp.trace(ml_covariance(statistics))
+    tuned = shrinker.tune_each(batch)
+    components = shrinker.over(batch, lambda *each: _components(estimator, *each, weight), tuned)
+    shift = shrinker.expansion(record._replace(z=jnp.eye(len(record.R))), tuned.vector[0])
+    return components, shift.T @ weighted(weight, shift), jnp.trace(weighted(weight, ml_covariance(record)))

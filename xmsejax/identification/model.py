@@ -164,7 +164,7 @@ class Model:
     @property
     def poor_excitation(self) -> Any:
         """What is wrong with the inputs, in words, or None."""
-        return self._per_output(fit.poor_excitation for fit in self._fits)
+        return self._per_output(fit.excitation.problem for fit in self._fits)
 
     @property
     def rows(self) -> Any:

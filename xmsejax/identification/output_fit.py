@@ -1,28 +1,21 @@
 """The fit of one output, which is tuned by itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-import jax
 import numpy as np
 
-from xmsejax._traces import stored_jit
 from xmsejax.estimators import Estimator, Regularized
-from xmsejax.estimators.problems import Statistics
-from xmsejax.estimators.regularizers import as_shrinker
-from xmsejax.estimators.scale_search import Tuned
 from xmsejax.identification import noise
-from xmsejax.identification.excitation import describe_rank
+from xmsejax.identification.excitation import Excitation, assess
 from xmsejax.identification.gain import Gain, estimate_gain
 from xmsejax.identification.regression import SAMPLED_ROWS, Lagged, Regression
 from xmsejax.identification.responses import respond
 from xmsejax.identification.solution import FEW_SPARE_ROWS, Solution, solve_triangle
 from xmsejax.identification.uncertainty import Errors, posterior_errors
 from xmsejax.identification.whitening import costs_fit, is_cut_off, whitening_weight
-from xmsejax.kernels import Fixed
 from xmsejax.status import Status
-from xmsejax.xmse import XMSE, decompose
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +33,7 @@ class OutputFit:
     """For each record, the means of the columns of ``[Φ y]``."""
     strengths: np.ndarray
     """Each input's mean square about its mean."""
-    poor_excitation: str | None
+    excitation: Excitation
     rows: int
     dropped_rows: int
 
@@ -87,52 +80,17 @@ class OutputFit:
     def why_no_gain(self) -> str | None:
         if not isinstance(self.solution.estimator, Regularized):
             return "the estimator is least squares"
-        if self.poor_excitation:
+        if self.excitation.defeats_least_squares:
             return "the excitation is too poor for least squares"
         if self.solution.spare_rows < FEW_SPARE_ROWS:
             return "least squares leaves too few spare rows to measure the noise"
+        if self.solution.is_exact:
+            return "the record has no noise, so least squares is exact"
         return None
 
     @cached_property
     def gain(self) -> Gain | None:
-        estimator, solution = self.solution.estimator, self.solution
-        if self.why_no_gain:
-            return None
-        assert isinstance(estimator, Regularized)
-        if len(self.strengths) == 1:
-            return estimate_gain(estimator, solution.statistics, solution.theta)
-        return self._gain_of_several_inputs(estimator)
-
-    def _gain_of_several_inputs(self, estimator: Regularized) -> Gain:
-        """Each tap's error counts times its input's variance, so that the inputs' units drop out.
-
-        Tuning every hyper-parameter for each redrawn record would take many minutes. So the spread comes from
-        tuning the overall scale, and only the value allows for the tuning of them all.
-        """
-        statistics = self.solution.statistics
-        weights = np.repeat(self.strengths, len(self.taps) // len(self.strengths))
-        units = np.sqrt(weights)
-        kernel = Fixed(
-            self.solution.prior * units * units[:, None], scale=None if estimator.kernel.tuned else 1
-        )
-        gain = estimate_gain(
-            Regularized(kernel, estimator.criterion, estimator.alpha),
-            statistics._replace(R=statistics.R / units),
-            self.solution.theta * units,
-        )
-        stein = jax.device_get(_stein(estimator, statistics, self.solution.tuned))
-        bias, variance, tuning = (
-            float(weights @ part)
-            for part in (stein.xbias**2, stein.xvar.diagonal(), stein.xvar_hpe.diagonal())
-        )
-        return replace(
-            gain, value=-bias - variance - tuning, squared_bias=bias, variance=variance, hpe_variance=tuning
-        )
-
-
-@stored_jit
-def _stein(estimator: Regularized, statistics: Statistics, tuned: Tuned) -> XMSE:
-    return decompose(as_shrinker(estimator), statistics, tuned)
+        return None if self.why_no_gain else estimate_gain(self.solution, self.strengths)
 
 
 def fit_output(
@@ -165,7 +123,6 @@ def fit_output(
         taps = weight * best.theta + (1 - weight) * plain.theta
         means = whole.shifted(0, whole.means)
 
-    short = describe_rank(unfiltered[:, :-1], best.rank, lagged.rows, regression.inputs)
     return OutputFit(
         taps=taps,
         solution=best,
@@ -175,7 +132,7 @@ def fit_output(
         likelihoods={str(each.estimator): each.log_likelihood for each in solutions},
         means=means,
         strengths=lagged.energies / len(rows),
-        poor_excitation="; ".join(filter(None, (steps, short))) or None,
+        excitation=assess(unfiltered[:, :-1], best.rank, lagged.rows, regression.inputs, steps),
         rows=len(rows),
         dropped_rows=regression.complete_rows(order, depth) - len(rows),
     )

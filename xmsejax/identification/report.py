@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xmsejax.estimators import Regularized
+from xmsejax.identification.gain import NEGLIGIBLE_SHARE
 from xmsejax.identification.output_fit import OutputFit
 from xmsejax.identification.validation import check_residuals
 
@@ -89,8 +90,11 @@ def warnings(model: "Model", output: int) -> list[str]:
         lines.append(f"Missing samples dropped {fit.dropped_rows:,} rows; {fit.rows:,} remain.")
     if unused := int(np.isnan(fit.means[:, 0]).sum()):
         lines.append(f"{unused} record(s) have no usable row at this order.")
-    if fit.poor_excitation:
-        lines.append(f"Poor excitation: {fit.poor_excitation}. The kernel decides much of the response.")
+    if problem := fit.excitation.problem:
+        lines.append(
+            f"Poor excitation: {problem}. The taps can be far off, beyond their bands, at frequencies that "
+            "the input did not reach, above all if the order is too low."
+        )
     if fit.is_cut_off:
         hint = "" if model.at_rest else " A record that starts at rest allows a higher one: say so."
         lines.append(f"The response has not died out by the last lag: raise the order.{hint}")
@@ -109,7 +113,9 @@ def warnings(model: "Model", output: int) -> list[str]:
 def verdict(fit: OutputFit) -> str:
     if not (gain := fit.gain):
         return f"Verdict: unavailable, as {fit.why_no_gain}."
-    value, high, low = (f"{max(-x / gain.mse_ml, -1):+.0%}" for x in (gain.value, *gain.spread))
+    if gain.negligible:
+        return f"Verdict: undecided, as regularization changes the MSE by less than {NEGLIGIBLE_SHARE:.0%}."
+    value, high, low = (f"{max(-x / gain.mse_ml, -1):+z.0%}" for x in (gain.value, *gain.spread))
     outcome = "undecided" if gain.verdict == "undecided" else f"regularization {gain.verdict}"
     return f"Verdict: {outcome}. MSE {value} against least squares (spread {low} to {high})."
 

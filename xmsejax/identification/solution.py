@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from xmsejax._traces import stored_jit
-from xmsejax.criteria import CRITERIA
+from xmsejax.criteria import CRITERIA, eb
 from xmsejax.design import require_full_rank, reveal_rank
 from xmsejax.estimators import Estimate, Estimator, Regularized
 from xmsejax.estimators.estimate import estimated_noise_var, solve
@@ -52,6 +52,11 @@ class Solution(NamedTuple):
     @property
     def spare_rows(self) -> int:
         return int(self.statistics.n_samples) - self.rank
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the residuals are too small to be noise, so that the noise variance rests on its floor."""
+        return bool(2 * self.statistics.rss < self.spare_rows * self.statistics.noise_var)
 
     def refit(self, gram: np.ndarray) -> np.ndarray:
         """The estimate under the same prior and noise variance, from other inner products of ``[Φ y]``."""
@@ -100,12 +105,11 @@ def solve_triangle(
 
 def log_likelihood(statistics: Statistics, P: jax.Array) -> jax.Array:
     """The log density of the outputs, with the taps integrated out under the prior covariance ``P``."""
-    R, z, rss, noise_var, rows = statistics
-    factor = jnp.linalg.cholesky(R @ (P / noise_var) @ R.T + jnp.eye(len(P)))
-    energy = rss + jnp.sum(solve_triangular(factor, z, lower=True) ** 2)
-    return (
-        -(energy / noise_var + rows * jnp.log(2 * np.pi * noise_var)) / 2 - jnp.log(factor.diagonal()).sum()
-    )
+    # ``Statistics.terms`` would invert M for the two terms that EB ignores, and slow the bands by a third.
+    factor, unused = jnp.linalg.cholesky(statistics._M(P)), jnp.zeros(())
+    quadratic = jnp.sum(solve_triangular(factor, statistics.z, lower=True) ** 2)
+    terms = statistics.assemble(quadratic, 2 * jnp.log(factor.diagonal()).sum(), unused, unused)
+    return -(eb(terms, jnp.ones(())) + statistics.n_samples * np.log(2 * np.pi)) / 2
 
 
 @stored_jit

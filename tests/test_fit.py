@@ -112,9 +112,9 @@ def test_a_sweep_over_part_of_the_band_is_named(band, digits):
     u = signal.chirp(np.arange(1000), band[0], 1000, band[1])
     model = xj.fit(u.round(digits), signal.lfilter(TAPS, 1, u) + record(1000, taps=[0.0])[1], ORDER, **PLAIN)
     assert "Poor excitation" in model.summary()
-    # A band of frequencies holds its share of the directions, less the few that its edges blur.
+    # A band of frequencies holds its share of the directions, and about three more at each edge.
     weak = int(re.search(r"(\d+) of 30 directions very weakly", model.poor_excitation)[1])
-    assert 0 <= ORDER * (1 - 2 * np.ptp(band)) - weak <= 5
+    assert 0 <= ORDER * (1 - 2 * np.ptp(band)) - weak < 7
 
 
 WHITE = np.random.default_rng(0).normal(size=5000)
@@ -283,15 +283,19 @@ def test_a_gain_too_small_to_matter_is_undecided():
 
 
 def steins_gain(Phi, y, K):
-    """For each column of ``y``, under EB with a free scale, from the closed forms and a fine grid."""
+    """For each column of ``y``, under EB with a free scale, from the closed forms and Newton's method."""
     (Q, R), order = np.linalg.qr(Phi), Phi.shape[1]
     values, U = np.linalg.eigh(R @ K @ R.T)
     noise_var = np.sum((y - Q @ (Q.T @ y)) ** 2, axis=0) / (len(y) - order)
     z, back = U.T @ Q.T @ y / np.sqrt(noise_var), np.linalg.solve(R, U)
-    grid = 1 / (1 + np.outer(np.geomspace(1e-4, 1e5, 2000), values))
-    kept = grid[np.argmin(grid @ z**2 - np.log(grid).sum(axis=1, keepdims=True), axis=0)].T
-    slope = kept * (1 - kept)
-    curvature = np.sum(slope * (1 - 2 * kept) * z**2 + slope, axis=0)
+    scales = np.geomspace(1e-4, 1e5, 200)
+    grid = 1 / (1 + np.outer(scales, values))
+    scales = scales[np.argmin(grid @ z**2 - np.log(grid).sum(axis=1, keepdims=True), axis=0)]
+    for _ in range(3):
+        kept = 1 / (1 + np.outer(values, scales))
+        slope = kept * (1 - kept)
+        curvature = np.sum(slope * (1 - 2 * kept) * z**2 + slope, axis=0)
+        scales *= np.exp(np.sum(slope * z**2 + kept - 1, axis=0) / curvature)
     tuning = 2 * np.sum((back @ (slope * z)) ** 2, axis=0) / curvature
     divergence = tuning - np.sum(back**2, axis=0) @ kept
     return -noise_var * (np.sum((back @ (kept * z)) ** 2, axis=0) + 2 * divergence)
@@ -308,7 +312,7 @@ def test_the_spread_is_that_of_a_long_plain_simulation(taps, noise, cheap, monke
     Phi, K = oracles.regressors(u, ORDER), oracles.kernel("TC", ORDER, scale=1.0, decay=0.8)
     errors = np.sqrt(model.noise_var) * np.random.default_rng(1).normal(size=(len(u), 5000))
     own, *redrawn = steins_gain(Phi, np.c_[y, (Phi @ model.taps)[:, None] + errors], K)
-    assert_allclose(model.gain.value, own, rtol=0.01)
+    assert_allclose(model.gain.value, own, rtol=1e-4)
     assert_allclose(model.gain.std_error, np.std(redrawn), rtol=0.08)
     assert (len(batches) <= 2) == cheap
 

@@ -203,6 +203,11 @@ def test_whitening_yields_where_the_residual_is_a_response_that_was_cut_off():
     assert default.validation.fit > plain.validation.fit - 1 > whitened.validation.fit
 
 
+def test_whitening_yields_to_the_slightest_cut_off_in_a_record_without_noise():
+    u, y = (series.round(8) for series in record(600, noise=0, taps=0.7 ** np.arange(200)))
+    assert_allclose(xj.fit(u, y, ORDER).taps, 0.7 ** np.arange(ORDER), atol=0.7**ORDER)
+
+
 @pytest.mark.skipif(not DATA.is_dir(), reason="the measured records are not distributed")
 @pytest.mark.parametrize(("name", "rows"), [("dryer.dat", 150), ("dryer.dat", 500), ("gas-furnace.csv", 148)])
 def test_measured_records_predict_as_well_as_least_squares(name, rows):

@@ -115,6 +115,18 @@ def test_the_gain_of_several_inputs_does_not_depend_on_their_units(plant):
     assert plain.spread[0] < np.sum(saved * u.var().to_numpy()) < plain.spread[1]
 
 
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-4])
+def test_several_inputs_with_next_to_no_noise_give_the_exact_taps(noise):
+    rng, taps = np.random.default_rng(0), np.zeros((10, 3))
+    taps[2, 0], taps[:2, 1], taps[0, 2] = 1, (1, -1), 0.5
+    u = rng.normal(size=(300, 3))
+    y = sum(oracles.regressors(u[:, i], 10) @ taps[:, i] for i in range(3)) + noise * rng.normal(size=300)
+    model = xj.fit(u, y, 10, estimator=regularized("TC", decay=1e-3))
+    assert model.converged
+    assert_allclose([model.taps, *model.interval()], [taps[:, None]] * 3, atol=noise + 1e-8)
+    assert "nan" not in model.summary()
+
+
 def test_a_duplicated_input_leaves_only_the_sum_certain(plant):
     u, y, taps = plant
     model = xj.fit(u[["valve", "valve", "fan"]], y["level"], **EACH)

@@ -196,7 +196,7 @@ class ExcessMSEPaper:
         names: Sequence[str] = TUNED,
         rows_of: Callable[..., list[dict[str, float]]] = _full_rows,
     ) -> pd.DataFrame:
-        rows = {}
+        rows: dict[tuple[int, str], dict[str, float]] = {}
         for index in self._progress(range(len(problems.u)), title):
             problem = problems.theta0[index], Design.fir(problems.u[index], ORDER)
             found = rows_of(names, *problem, draws, jax.random.fold_in(key, index))

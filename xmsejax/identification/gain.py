@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from xmsejax._traces import stored_jit
+from xmsejax.design import ml_covariance
 from xmsejax.estimators import Regularized
-from xmsejax.estimators.problems import Statistics, ml_covariance
+from xmsejax.estimators.problems import Statistics
 from xmsejax.estimators.regularizers import as_shrinker
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.identification.solution import Solution
@@ -55,8 +56,8 @@ class Gain:
         return "helps" if low > 0 else "hurts"
 
 
-def estimate_gain(solution: Solution, strengths: np.ndarray) -> Gain:
-    """The gain of a regularized solution. ``strengths`` holds each input's variance."""
+def estimate_gain(solution: Solution, strengths: np.ndarray) -> Gain | None:
+    """The gain of a regularized solution, or None if rounding swamps it. Each input has its strength."""
     estimator, statistics = solution.estimator, solution.statistics
     assert isinstance(estimator, Regularized)
     if len(strengths) == 1:
@@ -69,6 +70,8 @@ def estimate_gain(solution: Solution, strengths: np.ndarray) -> Gain:
         scaled = Regularized(kernel, estimator.criterion, estimator.alpha)
         _, std_error, mse_ml = _bootstrap(scaled, statistics, solution.theta, weight)
         components = np.asarray(_components(estimator, statistics, solution.tuned, weight))
+    if not np.isfinite(components).all():
+        return None
     return Gain(-float(components.sum()), std_error, mse_ml, *components.tolist())
 
 

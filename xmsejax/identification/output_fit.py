@@ -85,7 +85,7 @@ class OutputFit:
         if self.solution.spare_rows < FEW_SPARE_ROWS:
             return "least squares leaves too few spare rows to measure the noise"
         if self.solution.is_exact:
-            return "the record has no noise, so least squares is exact"
+            return "the record has no noise"
         return None
 
     @cached_property

@@ -112,7 +112,8 @@ def warnings(model: "Model", output: int) -> list[str]:
 
 def verdict(fit: OutputFit) -> str:
     if not (gain := fit.gain):
-        return f"Verdict: unavailable, as {fit.why_no_gain}."
+        reason = fit.why_no_gain or "the noise is too slight to compute it in float64"
+        return f"Verdict: unavailable, as {reason}."
     if gain.negligible:
         return f"Verdict: undecided, as regularization changes the MSE by less than {NEGLIGIBLE_SHARE:.0%}."
     value, high, low = (f"{max(-x / gain.mse_ml, -1):+z.0%}" for x in (gain.value, *gain.spread))

@@ -10,10 +10,10 @@ from jax.scipy.linalg import solve_triangular
 
 from xmsejax._traces import stored_jit
 from xmsejax.criteria import CRITERIA, eb
-from xmsejax.design import require_full_rank, reveal_rank
+from xmsejax.design import ml_covariance, require_full_rank, reveal_rank
 from xmsejax.estimators import Estimate, Estimator, Regularized
 from xmsejax.estimators.estimate import estimated_noise_var, solve
-from xmsejax.estimators.problems import Statistics, ml_covariance
+from xmsejax.estimators.problems import Statistics
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.identification.regression import unit_columns
 from xmsejax.kernels import BlockDiagonal, Fixed
@@ -103,6 +103,18 @@ def solve_triangle(
     return solution
 
 
+def graded(statistics: Statistics, P: np.ndarray) -> Statistics:
+    """The same data, rotated so that ``R`` is a triangle with the taps in order of their prior signal.
+
+    Only then does a strong tap leave the digits of ``M`` that belong to the weak ones, in a record with
+    little noise. The result serves whatever does not solve with ``R``.
+    """
+    R, z = np.asarray(statistics.R), np.asarray(statistics.z)
+    ranking = np.argsort(-P.diagonal() * np.sum(R**2, axis=0), kind="stable")
+    rotated: Any = np.linalg.qr(np.c_[R[:, ranking], z], mode="r")
+    return statistics._replace(R=rotated[:, np.argsort(ranking)], z=rotated[:, -1])
+
+
 def log_likelihood(statistics: Statistics, P: jax.Array) -> jax.Array:
     """The log density of the outputs, with the taps integrated out under the prior covariance ``P``."""
     # ``Statistics.terms`` would invert M for the two terms that EB ignores, and slow the bands by a third.
@@ -174,12 +186,13 @@ def _apply_by_blocks(estimator: Any, statistics: Statistics, rank: Any) -> Solut
             break
 
     P = block_diag(*(each.prior for each in parts))
-    joint = _apply(Regularized(Fixed(P, scale=1.0)), statistics, rank)
+    joint = _apply(Regularized(Fixed(P, scale=1.0)), graded(statistics, P), rank)
     status: Any = np.int32(max(outcome, *(int(each.estimate.status) for each in (joint, *parts))))
     vectors, pinned, _ = zip(*(each.tuned for each in parts), strict=True)
     hyper = {f"{i}.{name}": x for i, each in enumerate(parts) for name, x in each.estimate.hyper.items()}
     return joint._replace(
         estimator=estimator,
+        statistics=statistics,
         estimate=replace(joint.estimate, hyper=hyper, status=status),
         tuned=Tuned(*jax.device_put((np.concatenate(vectors), np.concatenate(pinned), status))),
     )

@@ -13,11 +13,13 @@ import numpy as np
 
 from xmsejax._traces import stored_jit
 from xmsejax.estimators import Regularized
+from xmsejax.estimators.chart import Chart
 from xmsejax.estimators.problems import Statistics
+from xmsejax.estimators.shapes import shapes_and_weights
 from xmsejax.identification.noise import polynomial_errors
 from xmsejax.identification.regression import Lagged
 from xmsejax.identification.responses import deviations
-from xmsejax.identification.solution import FEW_SPARE_ROWS, Solution, log_likelihood
+from xmsejax.identification.solution import FEW_SPARE_ROWS, Solution, graded, log_likelihood
 from xmsejax.kernels import Free, Kernel
 
 # A draw costs the cube of the number of taps, but many taps pin the hyper-parameters down.
@@ -72,7 +74,7 @@ def _given_noise_model(solution: Solution, taps: np.ndarray) -> Errors:
     plug_in = Errors(covariance + np.outer(shift, shift), shift[None], covariance.diagonal()[None])
     if not isinstance(solution.estimator, Regularized) or solution.prior is None:
         return plug_in
-    kernel, statistics = solution.estimator.kernel, solution.statistics
+    kernel, statistics = solution.estimator.kernel, graded(solution.statistics, solution.prior)
     values = [value for name in kernel.tuned for value in np.ravel(solution.estimate.hyper[name])]
     start = [_start(*pair) for pair in zip(kernel.ranges(len(taps)), values, strict=True)]
     # Where the noise variance was tuned, it is drawn too.
@@ -97,36 +99,29 @@ def _stretched(free: Free, value: float) -> float:
     return np.arcsinh((free.axis.coordinate(value) - free.axis.centre) / free.axis.width)
 
 
+def _reach(free: Free) -> tuple[float, float]:
+    """Where the ends of the cube lie under the bell. A scale has none."""
+    return (0.0, 0.0) if free.is_scale else (_stretched(free, free.low), _stretched(free, free.high))
+
+
 def _start(free: Free, value: float) -> float:
-    if free.is_scale:
-        return 0.2
-    low, here, high = (_stretched(free, each) for each in (free.low, value, free.high))
-    return (here - low) / (high - low)
+    return 0.2 if free.is_scale else float(np.interp(_stretched(free, value), _reach(free), (0, 1)))
 
 
 def _at(
     kernel: Kernel, statistics: Statistics, top_signal: jax.Array, point: jax.Array
 ) -> tuple[Statistics, jax.Array, jax.Array]:
     """The statistics, the prior covariance and the log hyper-prior at a point of the cube."""
-    order, gram = len(statistics.R), statistics.R.T @ statistics.R
+    order = len(statistics.R)
     ranges, log_prior = kernel.ranges(order), jnp.zeros(())
-    shapes, is_scale = jnp.ones(len(ranges)), np.array([free.is_scale for free in ranges], bool)
-    for index, free in enumerate(ranges):
-        if not free.is_scale:
-            low, high = _stretched(free, free.low), _stretched(free, free.high)
-            here = low + point[index] * (high - low)
-            shapes = shapes.at[index].set(
-                free.axis.value(free.axis.centre + free.axis.width * jnp.sinh(here))
-            )
-            log_prior -= here**2 / 2
-
-    def signal(scales: jax.Array) -> jax.Array:
-        return jnp.sum(kernel.at(order, jnp.where(is_scale, scales, shapes)) * gram)
-
-    strengths = jax.grad(signal)(shapes)
-    lows, highs = np.array([(free.low, free.high) for free in ranges]).reshape(-1, 2).T
-    spans = jnp.minimum(jnp.where(strengths > 0, top_signal / strengths, 0.0), highs - lows)
-    P = kernel.at(order, jnp.where(is_scale, lows + spans * point[: len(ranges)] ** 2, shapes))
+    values = fractions = point[: len(ranges)]
+    if ranges:
+        chart, (shapes, weights) = Chart(ranges), shapes_and_weights(kernel, statistics.R, fractions)
+        lows, highs = chart.ends
+        scales = lows + jnp.minimum(top_signal * weights, highs - lows) * fractions**2
+        values, (first, last) = jnp.where(chart.is_scale, scales, shapes), np.array([*map(_reach, ranges)]).T
+        log_prior -= jnp.sum((first + fractions * (last - first)) ** 2) / 2
+    P = kernel.at(order, values)
     if len(point) > len(ranges):
         growth = _NOISE_SPAN * (2 * point[-1] - 1)
         statistics = statistics._replace(noise_var=statistics.noise_var * jnp.exp(growth))

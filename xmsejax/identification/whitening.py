@@ -6,7 +6,7 @@ down the very frequencies that carry the output, and the estimate that assumes w
 
 import numpy as np
 
-from xmsejax.identification.regression import Lagged, Regression, thinned
+from xmsejax.identification.regression import Lagged, Regression, tail_energies, thinned
 from xmsejax.identification.solution import Solution
 
 _FOLDS = 5
@@ -25,9 +25,10 @@ def is_cut_off(taps: np.ndarray, strengths: np.ndarray) -> bool:
 def costs_fit(lagged: Lagged, whitened: Solution) -> bool:
     """Whether plain least squares follows the fitted rows better by enough for a mix to matter."""
     rows = lagged.shifted(0)
-    best = abs(np.linalg.qr(rows, mode="r")[-1, -1])
+    best = np.sqrt(tail_energies(rows)[-1])
     loss = np.linalg.norm(rows @ np.r_[-whitened.theta, 1.0]) - best
-    return bool(loss > _NEGLIGIBLE_FIT * np.linalg.norm(rows[:, -1]))
+    # With next to no noise, a loss that is small beside the output can still dwarf the residual.
+    return bool(loss > min(_NEGLIGIBLE_FIT * np.linalg.norm(rows[:, -1]), best))
 
 
 def whitening_weight(

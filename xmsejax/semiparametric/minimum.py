@@ -8,6 +8,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 
 from xmsejax._autodiff import differentiable_if, nan_unless
+from xmsejax._parallel import on_cpu
 from xmsejax.semiparametric.costs import Cost, Squares
 from xmsejax.semiparametric.information import Information, mean_outer, sample_mean
 from xmsejax.semiparametric.model import jacobian
@@ -38,7 +39,7 @@ class _Round(NamedTuple):
 def minimum(cost: Cost, start: jax.Array, earlier: jax.Array) -> Minimum:
     """Descend from ``start``. ``earlier`` is the status of the input, or of the first pass."""
     # The mean alone can leave a long, flat valley, and on a CPU a batch would wait for a draw in it.
-    in_turn = isinstance(cost, Squares) and jax.default_backend() == "cpu"
+    in_turn = isinstance(cost, Squares) and on_cpu()
     theta, converged = (sequential_vmap(_search) if in_turn else _search)(
         *jax.lax.stop_gradient((cost, start))
     )

@@ -19,7 +19,7 @@ from xmsejax.loss import weighted
 from xmsejax.xmse import decompose
 
 # Records are redrawn a batch at a time, until the spread is as precise as this many plain draws make it.
-_BATCH, _MAX_DRAWS, _WORTH = 16, 128, 512
+_WORTH, _MAX_DRAWS = 512, 128
 NEGLIGIBLE_SHARE = 0.01
 
 
@@ -87,9 +87,10 @@ def _bootstrap(
     rng, spare_rows, centre = np.random.default_rng(0), rows - len(R), R @ theta
     drawn_z = centre[:, None] + np.sqrt(noise_var) * rng.normal(size=(len(R), _MAX_DRAWS))
     ratios = rng.chisquare(spare_rows, _MAX_DRAWS) / spare_rows
-    totals = np.zeros(0)
-    for stop in range(_BATCH, _MAX_DRAWS + 1, _BATCH):
-        some = slice(stop - _BATCH, stop)
+    # With many taps, a record costs more and the controls explain more.
+    totals, size = np.zeros(0), 8 if len(R) > 100 else 16
+    for stop in range(size, _MAX_DRAWS + 1, size):
+        some = slice(stop - size, stop)
         variances = noise_var * ratios[some]
         # The record leads the batch, so that one compiled search serves both.
         columns = np.c_[z, drawn_z[:, some]], np.r_[rss, spare_rows * variances], np.r_[noise_var, variances]

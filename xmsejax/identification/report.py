@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xmsejax.estimators import Regularized
+from xmsejax.identification.gain import NEGLIGIBLE_SHARE
 from xmsejax.identification.output_fit import OutputFit
 from xmsejax.identification.validation import check_residuals
-from xmsejax.status import Status
 
 if TYPE_CHECKING:
     from xmsejax.identification.model import Model
@@ -36,7 +36,8 @@ def tap_rows(model: "Model") -> list[tuple[Any, ...]]:
 
 def response_rows(model: "Model") -> list[list[str]]:
     """A row of ``RESPONSE_COLUMNS`` for each pair of an output and an input."""
-    taps, dead_times, step = model._taps, model._dead_times, model.step_response()
+    taps, step = model._taps, model.step_response()
+    dead_times = np.reshape(model.dead_time, taps.shape[1:])
     total, high = (values[-1].reshape(dead_times.shape) for values in (step.response, step.high))
     rows = []
     for o, i in np.ndindex(dead_times.shape):
@@ -57,7 +58,7 @@ def response_rows(model: "Model") -> list[list[str]]:
 def facts(model: "Model", output: int) -> list[str]:
     """What was estimated for one output, beside its taps."""
     fit = model._fits[output]
-    estimator, depth = fit.solution.estimator, len(fit.noise_polynomial) - 1
+    estimator, depth = fit.solution.estimator, fit.lagged.depth
     values = (
         f"{name} {' '.join(f'{x:.4g}' for x in np.ravel(value))}"
         for name, value in fit.solution.hyper.items()
@@ -71,7 +72,7 @@ def facts(model: "Model", output: int) -> list[str]:
         f"autoregressive of order {depth}, whitened with weight {fit.whitening:.2f}" if depth else "white"
     )
     lines = [
-        f"Offset {np.nanmean(fit.offsets(fit.taps)):.6g}; {prior}",
+        f"Offset {fit.offset:.6g}; {prior}",
         f"Noise: {colour}, innovation variance {fit.solution.estimate.noise_var:.4g}",
         f"Residuals: {check_residuals(model, output, model._inputs, model._outputs, same_records=True)}",
     ]
@@ -89,8 +90,11 @@ def warnings(model: "Model", output: int) -> list[str]:
         lines.append(f"Missing samples dropped {fit.dropped_rows:,} rows; {fit.rows:,} remain.")
     if unused := int(np.isnan(fit.means[:, 0]).sum()):
         lines.append(f"{unused} record(s) have no usable row at this order.")
-    if fit.poor_excitation:
-        lines.append(f"Poor excitation: {fit.poor_excitation}. The kernel decides much of the response.")
+    if problem := fit.excitation.problem:
+        lines.append(
+            f"Poor excitation: {problem}. The taps can be far off, beyond their bands, at frequencies that "
+            "the input did not reach, above all if the order is too low."
+        )
     if fit.is_cut_off:
         hint = "" if model.at_rest else " A record that starts at rest allows a higher one: say so."
         lines.append(f"The response has not died out by the last lag: raise the order.{hint}")
@@ -101,15 +105,18 @@ def warnings(model: "Model", output: int) -> list[str]:
             for name, found in zip(model.input_names, fed, strict=True)
             if found
         ]
-    if fit.status > Status.AT_BOUND:
+    if not fit.solution.estimate.converged:
         lines.append(f"{fit.status.name}: {fit.status.message}")
     return lines
 
 
 def verdict(fit: OutputFit) -> str:
     if not (gain := fit.gain):
-        return f"Verdict: unavailable, as {fit.why_no_gain}."
-    value, high, low = (f"{max(-x / gain.mse_ml, -1):+.0%}" for x in (gain.value, *gain.spread))
+        reason = fit.why_no_gain or "the noise is too slight to compute it in float64"
+        return f"Verdict: unavailable, as {reason}."
+    if gain.negligible:
+        return f"Verdict: undecided, as regularization changes the MSE by less than {NEGLIGIBLE_SHARE:.0%}."
+    value, high, low = (f"{max(-x / gain.mse_ml, -1):+z.0%}" for x in (gain.value, *gain.spread))
     outcome = "undecided" if gain.verdict == "undecided" else f"regularization {gain.verdict}"
     return f"Verdict: {outcome}. MSE {value} against least squares (spread {low} to {high})."
 

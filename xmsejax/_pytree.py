@@ -11,7 +11,8 @@ T = TypeVar("T")
 @dataclass_transform(frozen_default=True)
 def record(cls: type[T]) -> type[T]:
     """A frozen dataclass that is a pytree. Fields with ``metadata={"static": True}`` are not leaves."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    plain = cls.__repr__ is object.__repr__
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=plain)(cls))
 
 
 class Pytree:

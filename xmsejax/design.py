@@ -10,6 +10,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from xmsejax import _checks as checks
 from xmsejax._autodiff import borrow_derivative, differentiable_if, zero_non_finite
 from xmsejax._pytree import record
+from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.status import Status, flag, worst
 
@@ -89,11 +90,13 @@ def ml_error_root(experiment: Experiment) -> jax.Array:
 
 
 @record
-class Design:
+class Design(Scalars):
     """``Y = Φ θ + E`` with white Gaussian noise. Build one with ``fir`` or ``from_regressors``.
 
     It keeps only the triangle ``R``, with ``RᵀR = ΦᵀΦ``, so N is a value and not a shape.
     """
+
+    _shown = ("order", "n_samples", "noise_var", "rank")
 
     R: jax.Array
     noise_var: jax.Array

@@ -9,6 +9,7 @@ from jax.scipy.linalg import cho_solve
 
 from xmsejax import _checks as checks
 from xmsejax._pytree import record
+from xmsejax._tables import Scalars
 from xmsejax.design import check_limit
 from xmsejax.estimators.problems import DOUBTFUL_CONDITION
 from xmsejax.kernels import Kernel
@@ -36,11 +37,13 @@ def acc(prediction: Any, reference: Any) -> jax.Array:
 
 
 @record
-class Alignment(HasStatus):
+class Alignment(HasStatus, Scalars):
     """Section VI's three measures, each over its mean for systems drawn from the kernel.
 
     Larger is worse: a system typical of the kernel scores about 1. No scale of θ0, P or Σ changes them.
     """
+
+    _shown = ("eb", "sure", "bias", "eb_bias_ratio", "sure_bias_ratio")
 
     eb: jax.Array
     """``θ0ᵀ P⁻¹ θ0``, from (32a), with ``P`` scaled to the energy of θ0."""

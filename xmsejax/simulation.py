@@ -12,6 +12,7 @@ from xmsejax import _checks as checks
 from xmsejax._autodiff import nan_unless, refuse_derivatives
 from xmsejax._parallel import on_cpu, on_every_core
 from xmsejax._pytree import record
+from xmsejax._tables import Scalars
 from xmsejax.design import Design
 from xmsejax.estimators.kinds import Estimator
 from xmsejax.estimators.rays import column_sum
@@ -32,8 +33,10 @@ _NO_DERIVATIVE = (
 
 
 @record
-class Simulation(HasStatus):
+class Simulation(HasStatus, Scalars):
     """Averages over every draw, whatever its status. The last five fields need ``keep=True``."""
+
+    _shown = ("mse", "mse_ml", "delta_mse", "std_error", "fit")
 
     mse: jax.Array
     mse_ml: jax.Array

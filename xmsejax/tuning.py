@@ -12,6 +12,7 @@ import numpy as np
 from xmsejax import _checks as checks
 from xmsejax._autodiff import refuse_derivatives
 from xmsejax._pytree import record
+from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.delta import delta_mse
 from xmsejax.design import Design
@@ -26,8 +27,10 @@ _GRID_POINTS = 28
 
 
 @record
-class TunedAlpha(HasStatus):
+class TunedAlpha(HasStatus, Scalars):
     """The best alpha and the objective there. ``AT_BOUND`` means that it is an end of the range."""
+
+    _shown = ("alpha", "value", "least_squares_is_best")
 
     alpha: jax.Array
     value: jax.Array
@@ -40,10 +43,6 @@ class TunedAlpha(HasStatus):
     grid: jax.Array
     """The alphas that bracketed the optimum."""
     grid_values: jax.Array
-
-    def __repr__(self) -> str:
-        names = ("alpha", "value", "status", "least_squares_is_best")
-        return f"TunedAlpha({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
 
 
 def tune_alpha(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from xmsejax import _checks as checks
 from xmsejax._autodiff import differentiable_if
 from xmsejax._pytree import record
+from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.criteria import Criterion
 from xmsejax.design import Design, check_limit, check_system, ml_covariance
@@ -24,12 +25,14 @@ from xmsejax.status import HasStatus, Status, blank_if_failed, flag, is_converge
 
 
 @record
-class XMSE(HasStatus):
+class XMSE(HasStatus, Scalars):
     """An estimator ``θ_ML + g(θ_ML, η)`` against least squares. A negative ``total`` favours it.
 
     The rows of ``A``, ``B`` and ``D`` follow ``kernel.tuned``, in the units of ``hyper``. ``A`` and ``B``
     are empty unless η minimises one cost. A weight ``W`` on the loss enters the numbers, not the matrices.
     """
+
+    _shown = ("total", "squared_bias", "variance", "hpe_variance", "dropped", "hyper")
 
     xbias: jax.Array
     """XBias, the shift ``g``."""
@@ -59,12 +62,6 @@ class XMSE(HasStatus):
         """The sum of the three components."""
         return self.squared_bias + self.variance + self.hpe_variance
 
-    def __repr__(self) -> str:
-        if not isinstance(self.xbias, jax.Array):
-            return object.__repr__(self)
-        names = ("total", "squared_bias", "variance", "hpe_variance", "dropped", "hyper", "status")
-        return f"XMSE({', '.join(f'{name}={getattr(self, name)}' for name in names)})"
-
 
 def xmse_limit(
     estimator: Estimator, theta0: Any, Sigma: Any, noise_var: Any = 1.0, *, weight: Any = None
@@ -73,9 +70,10 @@ def xmse_limit(
 
     ``weight`` is a matrix ``W`` that makes the loss ``(θ − θ0)ᵀ W (θ − θ0)``.
 
+    >>> import numpy as np
     >>> import xmsejax as xj
     >>> ridge = xj.Regularized(xj.kernels.Ridge())
-    >>> print(f"{xj.xmse_limit(ridge, [1.0] * 5, jnp.eye(5)).total:.3f}")
+    >>> print(f"{xj.xmse_limit(ridge, [1.0] * 5, np.eye(5)).total:.3f}")
     -1.000
     """
     theta0, Sigma, valid = check_limit(theta0, Sigma)

@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from xmsejax import _checks as checks
 from xmsejax._autodiff import differentiable_if, nan_unless, refuse_derivatives
 from xmsejax._pytree import record
+from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.delta import slopes
 from xmsejax.delta.integral import Budget, Integral, integrate, warm_up
@@ -26,8 +27,10 @@ _REPLICATES, _MAX_SIZE = 16, 4096
 
 
 @record
-class DeltaMSE(HasStatus):
+class DeltaMSE(HasStatus, Scalars):
     """``MSE − MSE_ML`` at the design's own sample size. A negative ``value`` favours the estimator."""
+
+    _shown = ("value", "std_error", "mse", "mse_ml", "draws")
 
     value: jax.Array
     std_error: jax.Array

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from xmsejax import _checks as checks
 from xmsejax._autodiff import borrow_derivative, differentiable_if, zero_non_finite
 from xmsejax._pytree import record
+from xmsejax._tables import Scalars
 from xmsejax.design import check_regressors, qr, require_full_rank, reveal_rank
 from xmsejax.estimators.explicit import ML
 from xmsejax.estimators.kinds import Estimator, Regularized, check_estimator
@@ -21,8 +22,10 @@ from xmsejax.status import HasStatus, Status, blank_if_failed, flag, is_converge
 
 
 @record
-class Estimate(HasStatus):
+class Estimate(HasStatus, Scalars):
     """The estimate, every hyper-parameter by name, and the noise variance that was given or estimated."""
+
+    _shown = ("theta", "hyper", "noise_var")
 
     theta: jax.Array
     hyper: Hyper

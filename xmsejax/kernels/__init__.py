@@ -1,6 +1,7 @@
 """Prior covariances of an impulse response.
 
-A number fixes a hyper-parameter, ``Free(low, high)`` bounds one, and the others are tuned.
+A number fixes a hyper-parameter, ``Free(low, high)`` bounds one, and the others are tuned. In the formulas,
+k and l run from 1 to n, and m = max(k, l).
 """
 
 from xmsejax.kernels.base import Custom, Kernel

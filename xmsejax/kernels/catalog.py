@@ -21,7 +21,7 @@ class _ScaleOnly(Elementary):
 
 
 class _Decaying(Elementary):
-    def __init__(self, *, decay: Any = None, scale: Any = None) -> None:
+    def __init__(self, decay: Any = None, *, scale: Any = None) -> None:
         self._declare(scale, decay=(decay, DECAY))
 
 
@@ -88,7 +88,7 @@ class SS(_Decaying):
 class DC(Elementary):
     """Diagonal-correlated: ``scale · decay^((k+l)/2) correlation^|k−l|``."""
 
-    def __init__(self, *, decay: Any = None, correlation: Any = None, scale: Any = None) -> None:
+    def __init__(self, decay: Any = None, correlation: Any = None, *, scale: Any = None) -> None:
         self._declare(scale, decay=(decay, DECAY), correlation=(correlation, CORRELATION))
 
     def entry(self, k: jax.Array, l: jax.Array, decay: jax.Array, correlation: jax.Array) -> jax.Array:
@@ -103,7 +103,7 @@ class DC(Elementary):
 class SE(Elementary):
     """Squared exponential: ``scale · exp(−(k−l)² / (2 length²))``."""
 
-    def __init__(self, *, length: Any = None, scale: Any = None) -> None:
+    def __init__(self, length: Any = None, *, scale: Any = None) -> None:
         self._declare(scale, length=(length, LENGTH))
 
     def entry(self, k: jax.Array, l: jax.Array, length: jax.Array) -> jax.Array:

@@ -10,7 +10,8 @@ import numpy as np
 from xmsejax import _checks as checks
 from xmsejax._autodiff import differentiable_if, nan_unless, zero_non_finite
 from xmsejax._pytree import record
-from xmsejax.semiparametric._tables import Tabular, diagonal, parameter_names
+from xmsejax._tables import Tabular
+from xmsejax.semiparametric._tables import diagonal, parameter_names
 from xmsejax.semiparametric.bound import LogDensity, cramer_rao
 from xmsejax.semiparametric.information import Information, mean_outer
 from xmsejax.semiparametric.model import (
@@ -103,8 +104,6 @@ class Covariances(HasStatus, Tabular):
         if self.least_squares_status == Status.RANK_DEFICIENT.value:
             caption += " A dash marks what is unidentifiable by least squares."
         return caption
-
-    __repr__ = Tabular._text
 
 
 def covariances(

@@ -12,7 +12,8 @@ from jax.scipy.special import ndtri
 from xmsejax import _checks as checks
 from xmsejax._autodiff import differentiable_if, nan_unless
 from xmsejax._pytree import record
-from xmsejax.semiparametric._tables import Tabular, parameter_names
+from xmsejax._tables import Tabular
+from xmsejax.semiparametric._tables import parameter_names
 from xmsejax.semiparametric.costs import Likelihood, Squares, TwoMoments, residual_moments
 from xmsejax.semiparametric.minimum import minimum
 from xmsejax.semiparametric.model import (
@@ -69,8 +70,6 @@ class Fit(HasStatus, Tabular):
     def _caption(self) -> str:
         status = Status(int(self.status))
         return f"Method {self.method}, status {status.name}.{_REMEDIES.get(status, '')}"
-
-    __repr__ = Tabular._text
 
 
 def fit(

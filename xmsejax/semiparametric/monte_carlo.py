@@ -12,8 +12,9 @@ import numpy as np
 from xmsejax import _checks as checks
 from xmsejax._parallel import on_every_core
 from xmsejax._pytree import record
+from xmsejax._tables import Tabular
 from xmsejax.sampling import BLOCK, as_key
-from xmsejax.semiparametric._tables import Tabular, diagonal, parameter_names
+from xmsejax.semiparametric._tables import diagonal, parameter_names
 from xmsejax.semiparametric.costs import Likelihood, Squares, TwoMoments, residual_moments
 from xmsejax.semiparametric.minimum import Minimum, minimum
 from xmsejax.semiparametric.model import (
@@ -95,8 +96,6 @@ class Simulation(HasStatus, Tabular):
             if count and status != Status.OK
         ]
         return f"{len(self.results[0].theta):,} draws: {', '.join(failures) or 'all OK'}."
-
-    __repr__ = Tabular._text
 
 
 def simulate(

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from xmsejax._autodiff import nan_unless
+from xmsejax._checks import namespace
 
 
 class Status(enum.IntEnum):
@@ -76,8 +77,9 @@ def worst(*statuses: jax.Array) -> jax.Array:
 
 def count_statuses(statuses: jax.Array, wanted: jax.typing.ArrayLike = True) -> jax.Array:
     """How many of the ``wanted`` problems have each status."""
-    matches = statuses[None] == jax.numpy.arange(len(Status), dtype="int32")[:, None]
-    return (matches & jax.numpy.broadcast_to(wanted, statuses.shape)[None]).sum(axis=1)
+    xp = namespace(statuses)
+    matches = statuses[None] == xp.arange(len(Status), dtype="int32")[:, None]
+    return (matches & xp.broadcast_to(wanted, statuses.shape)[None]).sum(axis=1)
 
 
 def worst_counted(counts: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from xmsejax import Regularized, compare
-from xmsejax.cli import options, output, problem
+from xmsejax.cli import options, output, problem, saving
 from xmsejax.criteria import CRITERIA
 from xmsejax.plots import plot_comparison
 
@@ -48,7 +48,7 @@ def analyze(
 
     The excess MSE (XMSE) explains it to first order, as the sum of the three columns before it.
     """
-    output.check_figure_path(plot, system, input_signal)
+    saving.check_figure_path(plot, system, input_signal)
     files = (system, system_column), (input_signal, input_column)
     hyper = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
     case, weight = (
@@ -65,7 +65,7 @@ def analyze(
     )
 
     if plot:
-        output.save_figure(plot, plot_comparison, result, case.title)
+        saving.save_figure(plot, plot_comparison, result, case.title)
     if as_json:
         settings = case.settings | {"alpha": weight, "seed": seed, "estimate_noise": estimate_noise}
         output.print_json(

@@ -9,7 +9,7 @@ import numpy as np
 from typer import Argument, Option
 
 from xmsejax import ML, Gain, Model, Regularized, identification
-from xmsejax.cli import options, output
+from xmsejax.cli import options, output, saving
 from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.identification import report
 from xmsejax.identification.fitting import AUTO_KERNELS
@@ -27,7 +27,8 @@ def fit(
     output_columns: Annotated[list[str], Option("--output", metavar="COL", help=_COLUMNS)],
     order: Annotated[int | None, Option(help="The number of taps. By default from the data.")] = None,
     delay: Annotated[
-        list[int] | None, Option(help="The first lag, or repeated for each input. Negative reveals feedback.")
+        list[int] | None,
+        Option(metavar="LAG", help="The first lag, or repeated for each input. Negative reveals feedback."),
     ] = None,
     at_rest: Annotated[bool, Option("--at-rest", help="The inputs were zero before each record.")] = False,
     offset: Annotated[bool, Option(help="Estimate a constant in each output.")] = True,
@@ -39,31 +40,36 @@ def fit(
     ] = 0.0,
     kernel: Annotated[
         list[str] | None,
-        Option(help=f"{options.KERNEL_NAMES} or none; TC by default. Repeat it, or say auto, to choose."),
+        Option(
+            metavar="NAME",
+            help=f"{options.KERNEL_NAMES} or none; TC by default. Repeat it, or say auto, to choose.",
+        ),
     ] = None,
     decay: options.Decay = None,
     correlation: options.Correlation = None,
     length: options.Length = None,
     scale: options.Scale = None,
-    criterion: Annotated[str, Option(help="eb, sure or gcv.")] = "eb",
+    criterion: options.Criterion = "eb",
     alpha: options.Alpha = "1",
     time: Annotated[
         str | None, Option(metavar="COL", help="The time column, or none. By default it is looked for.")
     ] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The sheet of a workbook that has several.")
+    ] = None,
     decimal: options.Decimal = None,
     as_json: options.Json = False,
     taps: Annotated[Path | None, Option(metavar="FILE", help="Save the taps and their bands as CSV.")] = None,
     plot: options.Plot = None,
 ) -> None:
     """Estimate an impulse response from measured records, and judge it against least squares."""
-    output.check_figure_path(plot, *files)
+    saving.check_figure_path(plot, *files)
     if taps:
-        output.check_csv_path("--taps", taps, report.TAP_COLUMNS, *files)
+        saving.check_csv_path("--taps", taps, report.TAP_COLUMNS, *files)
         if plot and taps.resolve() == plot.resolve():
             raise ValueError("--taps and --plot are the same file")
     fixed = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
-    weight, delays = options.read_alpha(alpha), delay or [0]
+    criterion, weight, delays = options.read_criterion(criterion), options.read_alpha(alpha), delay or [0]
     estimators = _estimators(kernel or ["TC"], fixed, criterion, weight)
     # A gap longer than any delay keeps the two sides apart just as well at that length.
     longest_gap = max(map(abs, delays)) + 1
@@ -88,11 +94,11 @@ def fit(
         verdict.result()
 
     if taps:
-        output.write_csv(taps, report.TAP_COLUMNS, report.tap_rows(model))
+        saving.write_csv(taps, report.TAP_COLUMNS, report.tap_rows(model))
     if plot:
-        output.save_figure(plot, plot_model, model, report.headline(model), (len(y.names), len(u.names)))
+        saving.save_figure(plot, plot_model, model, report.headline(model), (len(y.names), len(u.names)))
     if as_json:
-        settings = {"criterion": criterion.lower(), "alpha": weight, "sample_time": sample_time}
+        settings = {"criterion": criterion, "alpha": weight, "sample_time": sample_time}
         output.print_json(settings | _as_dict(model, time_notes))
     else:
         _print_model(model, criterion.upper(), sample_time, time_notes)

@@ -7,7 +7,7 @@ import jax
 from typer import Option
 
 from xmsejax import Regularized, Status, delta_mse, tune_alpha
-from xmsejax.cli import options, output, problem
+from xmsejax.cli import options, output, problem, saving
 from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.plots import plot_tuning
 
@@ -40,7 +40,7 @@ def tune(
 
     Alpha weights the criterion's penalty: 1 is classical, and less regularizes less.
     """
-    output.check_figure_path(plot, system, input_signal)
+    saving.check_figure_path(plot, system, input_signal)
     files = (system, system_column), (input_signal, input_column)
     hyper = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
     case = problem.load(*files, decimal, sheet, noise_var, kernel, hyper)
@@ -69,7 +69,7 @@ def tune(
 
     if plot:
         level = None if "limit" in objective else mse_ml
-        output.save_figure(plot, partial(plot_tuning, mse_ml=level), tuned, case.title)
+        saving.save_figure(plot, partial(plot_tuning, mse_ml=level), tuned, case.title)
     if as_json:
         report: dict[str, Any] = {
             "criterion": estimator.criterion.name,

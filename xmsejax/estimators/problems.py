@@ -52,11 +52,12 @@ class Statistics(NamedTuple):
         rss, noise_var = (a[index] if a.ndim else a for a in (self.rss, self.noise_var))
         return self._replace(z=self.z[:, index], rss=rss, noise_var=noise_var)
 
-    def _M(self, P: jax.Array) -> jax.Array:
+    def whitened_covariance(self, P: jax.Array) -> jax.Array:
+        """``M``."""
         return self.R @ (P / self.noise_var) @ self.R.T + jnp.eye(len(P))
 
     def _solve(self, P: jax.Array, right: jax.Array) -> jax.Array:
-        return cho_solve((jnp.linalg.cholesky(self._M(P)), True), right)
+        return cho_solve((jnp.linalg.cholesky(self.whitened_covariance(P)), True), right)
 
     def assemble(self, quadratic: jax.Array, logdet: jax.Array, residual: jax.Array, dof: jax.Array) -> Terms:
         """The terms from ``zᵀM⁻¹z``, ``log det M``, ``‖M⁻¹z‖²`` and ``n − Tr M⁻¹``."""
@@ -68,7 +69,7 @@ class Statistics(NamedTuple):
 
     def terms(self, P: jax.Array) -> tuple[Terms, jax.Array]:
         """The terms and their condition."""
-        M = self._M(P)
+        M = self.whitened_covariance(P)
         inverse, logdet = _invert(M)
         misfit = inverse @ self.z
         terms = self.assemble(self.z @ misfit, logdet, misfit @ misfit, len(P) - jnp.trace(inverse))
@@ -91,7 +92,7 @@ class Statistics(NamedTuple):
     def relative_risk(self, P: jax.Array) -> jax.Array:
         """Stein's estimate of ``MSE / MSE_ML − 1`` for a fixed ``P``. Needs full rank."""
         back = solve_triangular(self.R, jnp.eye(len(P)))
-        pull = back @ _invert(self._M(P))[0]
+        pull = back @ _invert(self.whitened_covariance(P))[0]
         return (jnp.sum((pull @ self.z) ** 2) / self.noise_var - 2 * jnp.sum(pull * back)) / jnp.sum(back**2)
 
     def moved(self, step: jax.Array) -> "Statistics":

@@ -118,6 +118,9 @@ def verdict(fit: OutputFit) -> str:
         return f"Verdict: undecided, as regularization changes the MSE by less than {NEGLIGIBLE_SHARE:.0%}."
     value, high, low = (f"{max(-x / gain.mse_ml, -1):+z.0%}" for x in (gain.value, *gain.spread))
     outcome = "undecided" if gain.verdict == "undecided" else f"regularization {gain.verdict}"
+    if gain.value >= gain.mse_ml:
+        # Stein's estimate has overshot an MSE of zero, so only its spread means anything.
+        return f"Verdict: {outcome}. MSE between {low} and {high} against least squares."
     return f"Verdict: {outcome}. MSE {value} against least squares (spread {low} to {high})."
 
 

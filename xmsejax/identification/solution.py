@@ -118,7 +118,7 @@ def graded(statistics: Statistics, P: np.ndarray) -> Statistics:
 def log_likelihood(statistics: Statistics, P: jax.Array) -> jax.Array:
     """The log density of the outputs, with the taps integrated out under the prior covariance ``P``."""
     # ``Statistics.terms`` would invert M for the two terms that EB ignores, and slow the bands by a third.
-    factor, unused = jnp.linalg.cholesky(statistics._M(P)), jnp.zeros(())
+    factor, unused = jnp.linalg.cholesky(statistics.whitened_covariance(P)), jnp.zeros(())
     quadratic = jnp.sum(solve_triangular(factor, statistics.z, lower=True) ** 2)
     terms = statistics.assemble(quadratic, 2 * jnp.log(factor.diagonal()).sum(), unused, unused)
     return -(eb(terms, jnp.ones(())) + statistics.n_samples * np.log(2 * np.pi)) / 2

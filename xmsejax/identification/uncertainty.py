@@ -96,7 +96,7 @@ def _given_noise_model(solution: Solution, taps: np.ndarray) -> Errors:
 
 def _stretched(free: Free, value: float) -> float:
     """A shape's distance from the centre of its axis, in the steps that the search takes."""
-    return np.arcsinh((free.axis.coordinate(value) - free.axis.centre) / free.axis.width)
+    return free.axis.stretch(free.axis.coordinate(value))
 
 
 def _reach(free: Free) -> tuple[float, float]:

@@ -36,9 +36,13 @@ class Axis:
     def value(self, coordinate: jax.Array) -> jax.Array:
         return self.low + (self.high - self.low) * coordinate / 8
 
+    def stretch(self, coordinate: Any) -> Any:
+        """A measure in which search nodes are evenly spaced."""
+        return checks.namespace(coordinate).arcsinh((coordinate - self.centre) / self.width)
+
     def spread(self, start: Any, stop: Any, fractions: Any) -> jax.Array:
         """Coordinates from ``start`` to ``stop``, given even ``fractions`` from 0 to 1."""
-        first, last = (jnp.arcsinh((end - self.centre) / self.width) for end in (start, stop))
+        first, last = self.stretch(start), self.stretch(stop)
         inside = self.centre + self.width * jnp.sinh(first + fractions * (last - first))
         return jnp.where(fractions <= 0, start, jnp.where(fractions >= 1, stop, inside))
 

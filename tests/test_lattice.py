@@ -1,4 +1,4 @@
-"""The interpolated search against the exact one. ``benchmarks/global_minimum.py`` runs more draws."""
+"""The fast searches against the exact one. ``benchmarks/global_minimum.py`` runs more draws."""
 
 import jax
 import jax.numpy as jnp
@@ -112,3 +112,14 @@ def test_a_stencil_finds_the_minimum_of_a_slanted_valley_inside_and_on_a_face():
 def test_a_line_prefers_a_lower_minimum_that_hides_between_its_points():
     values = np.minimum((line.GRID - 20) ** 2, (line.GRID - 60.5) ** 2 - 0.01)
     assert_allclose(jax.jit(line.locate)(values), [[60.5], [-0.01]])
+
+
+@pytest.mark.parametrize("criterion", ["eb", "sure", "gcv"])
+def test_a_scan_that_stops_early_misses_no_minimum(criterion):
+    estimator = xj.Regularized(xj.kernels.SS(decay=0.3), criterion)
+    # The last tap has next to no prior variance, so it puts a second minimum at a far larger scale.
+    for theta0 in (0 * SMOOTH, 0.3**LAGS, 0.3**LAGS + 8 * (LAGS == ORDER - 1), 1e4 * SMOOTH):
+        centre, data = problem(theta0, estimate_noise=True)
+        early, full = interpolated(estimator, centre, data), exact(estimator, data)
+        assert_allclose(early[1], full[1], rtol=1e-5)
+        assert (early[2] == full[2]).all()

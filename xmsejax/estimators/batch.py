@@ -13,7 +13,7 @@ from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.lattice import Lattice, suits_lattice, tabulate
 from xmsejax.estimators.problems import Statistics
 from xmsejax.estimators.rays import SpectralRay, Spectrum
-from xmsejax.estimators.scale_search import direction, is_on_one_ray, tune_scale
+from xmsejax.estimators.scale_search import direction, is_on_one_ray, scan_upwards, tune_scale
 from xmsejax.estimators.search import tune_datasets
 
 # Each dataset's shift from least squares (as columns), tuned values and status.
@@ -63,5 +63,5 @@ def _interpolated(estimator: Regularized, lattice: Lattice, data: Statistics) ->
 
 def _spectral(estimator: Regularized, spectrum: Spectrum, back: jax.Array, data: Statistics) -> Shifts:
     ray = SpectralRay.of(spectrum, data)
-    vectors, _, status = tune_scale(estimator, ray)
+    vectors, _, status = tune_scale(estimator, ray, scan_upwards)
     return -back @ ray.misfit(vectors.prod(axis=1) / data.noise_var), vectors, status

@@ -65,25 +65,17 @@ def _over_needed_nodes(lattice: Lattice, visit: Any, state: Any) -> Any:
 def _profile(estimator: Regularized, lattice: Lattice, data: Statistics) -> line.LineMinimum:
     """The best scale at each node, with shape (nodes, datasets). Its cost is infinite at a skipped node."""
     bounds, count = estimator.kernel.ranges(len(data.R))[0], data.z.shape[1]
-    nothing = line.LineMinimum(jnp.zeros(count), jnp.full(count, jnp.inf))
 
     def visit(node: jax.Array, table: line.LineMinimum) -> line.LineMinimum:
         spectrum, scales = jax.tree.map(lambda rows: rows[node], (lattice.spectra, lattice.scales))
-        ray = SpectralRay.of(spectrum, data)
-
-        def scan(segment: jax.Array, best: line.LineMinimum) -> line.LineMinimum:
-            first = scales.first + segment * SEGMENT * scales.step
-            found = line.locate(
-                usable_costs(estimator, ray, bounds, first + scales.step * line.GRID[: SEGMENT + 5])
-            )
-            found = found._replace(position=first + scales.step * found.position)
-            return jax.tree.map(lambda new, old: jnp.where(found.value < best.value, new, old), found, best)
-
-        best = jax.lax.fori_loop(0, scales.segments, scan, nothing)
+        costs = partial(usable_costs, estimator, SpectralRay.of(spectrum, data), bounds)
+        best = line.scan(
+            costs, lambda runs, _: runs < scales.segments, count, SEGMENT, scales.first, scales.step
+        )
         return jax.tree.map(lambda rows, row: rows.at[node].set(row), table, best)
 
-    empty = jax.tree.map(lambda row: jnp.broadcast_to(row, (len(lattice.scales.first), count)), nothing)
-    return _over_needed_nodes(lattice, visit, empty)
+    blank = jnp.zeros((len(lattice.scales.first), count))
+    return _over_needed_nodes(lattice, visit, line.LineMinimum(blank, blank + jnp.inf))
 
 
 def _best_and_rival(

@@ -1,16 +1,18 @@
 """Tune the overall scale of a kernel along a ray, for all of the ray's datasets at once."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax.criteria import Terms
+from xmsejax.criteria import CRITERIA, Terms
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.problems import DOUBTFUL_CONDITION, UNUSABLE_CONDITION
-from xmsejax.estimators.rays import Ray
+from xmsejax.estimators.rays import Ray, SpectralRay
 from xmsejax.kernels import Free, Kernel
 from xmsejax.kernels.ranges import SCALE
 from xmsejax.solver import line
@@ -18,6 +20,7 @@ from xmsejax.status import Status, flag, worst
 
 # The grid reaches a prior signal 1e25 times the noise, as far as a Spectrum is accurate.
 GRID_SPAN = math.log(1e25 / 0.3)
+_RUN = math.ceil(line.LAST / 3)
 _BEYOND = line.LAST + np.array([1.0, 4, 12, 28, 56, 107])[:, None]
 
 
@@ -84,7 +87,28 @@ def scan_scale(estimator: Regularized, ray: Ray, bounds: Free) -> line.LineMinim
     return line.locate(usable_costs(estimator, ray, bounds, jnp.asarray(line.GRID)))
 
 
-def tune_scale(estimator: Regularized, ray: Ray) -> Tuned:
+def scan_upwards(estimator: Regularized, ray: SpectralRay, bounds: Free) -> line.LineMinimum:
+    """``scan_scale`` for many datasets, which stops once no larger scale can win for any of them.
+
+    The built-in criteria rise with each term. Along a ray the two misfits fall and the two penalties rise,
+    so the last misfits and the current penalties bound every cost that is still to come.
+    """
+    if estimator.criterion not in CRITERIA.values():
+        return scan_scale(estimator, ray, bounds)
+
+    def terms(position: jax.Array) -> Terms:
+        return ray.terms(multiplier(ray.unit, ray.noise_var, bounds, position.reshape(1, 1)))[0]
+
+    last = terms(jnp.asarray(line.LAST))
+
+    def go_on(runs: jax.Array, lowest: jax.Array) -> jax.Array:
+        bound = terms(runs * float(_RUN))._replace(quadratic=last.quadratic, residual=last.residual)
+        return (runs * _RUN < line.LAST) & ~(cost_of(estimator, bound)[0] > lowest).all()
+
+    return line.scan(partial(usable_costs, estimator, ray, bounds), go_on, ray.statistics.z.shape[1], _RUN)
+
+
+def tune_scale(estimator: Regularized, ray: Ray, scan: Callable[..., line.LineMinimum] = scan_scale) -> Tuned:
     """Tune a kernel that ``is_on_one_ray``, given the ray along its ``direction``. Datasets come first."""
     if not estimator.kernel.tuned:
         terms, condition = ray.terms(jnp.reshape(1 / ray.noise_var, (1, -1)))
@@ -92,7 +116,7 @@ def tune_scale(estimator: Regularized, ray: Ray) -> Tuned:
         return Tuned(jnp.zeros((len(status), 0)), jnp.zeros((len(status), 0), bool), status)
 
     (bounds,) = estimator.kernel.tuned.values()
-    start = scan_scale(estimator, ray, bounds)
+    start = scan(estimator, ray, bounds)
     position, converged = line.polish(
         lambda x: cost_of(estimator, ray.terms(multiplier(ray.unit, ray.noise_var, bounds, x[None]))[0])[0],
         start,

@@ -5,7 +5,7 @@ Problems lie along the last axis, where the CPU's vector units want them.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,27 @@ def locate(values: jax.Array) -> LineMinimum:
     stencil = jax.vmap(jax.vmap(window, (1, 0), 1), (None, 0), 1)(values, index)
     found = _refine(list(stencil), index.astype(float), points - 1)
     return jax.tree.map(lambda pair: jnp.where(found.value[1] < found.value[0], pair[1], pair[0]), found)
+
+
+def scan(
+    cost: Callable[[jax.Array], jax.Array],
+    go_on: Callable[[Any, jax.Array], jax.Array],
+    problems: int,
+    length: int,
+    first: Any = 0.0,
+    step: Any = 1.0,
+) -> LineMinimum:
+    """``locate`` on runs of ``length`` steps from ``first``, while ``go_on(runs done, lowest values)``."""
+
+    def advance(state: tuple) -> tuple:
+        runs, best = state
+        start = jnp.minimum(first + runs * length * step, LAST - length * step)
+        found = locate(cost(start + step * GRID[: length + 5]))
+        found = found._replace(position=start + step * found.position)
+        return runs + 1, jax.tree.map(partial(jnp.where, found.value < best.value), found, best)
+
+    nothing = LineMinimum(jnp.zeros(problems), jnp.full(problems, jnp.inf, float))
+    return jax.lax.while_loop(lambda state: go_on(state[0], state[1].value), advance, (0, nothing))[1]
 
 
 def _refine(stencil: list[jax.Array], index: jax.Array, last: int) -> LineMinimum:

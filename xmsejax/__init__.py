@@ -40,7 +40,7 @@ from xmsejax.theorem1 import SampledTerms
 from xmsejax.tuning import TunedAlpha, tune_alpha
 from xmsejax.xmse import XMSE, xmse_finite, xmse_limit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ML",
     "XMSE",

@@ -1,5 +1,7 @@
 """Independent NumPy versions of the mathematics, written from the paper's N-by-N definitions."""
 
+from fractions import Fraction
+
 import numpy as np
 from scipy import linalg, optimize, special
 
@@ -101,3 +103,14 @@ class DenseSearch:
         hyper = {name: np.asarray(values) for name, values in hyper.items()}
         rows = range(len(self.Z))
         return np.array([self.cost_at(i, **{k: v[i] for k, v in hyper.items()}) for i in rows]) - lowest
+
+
+def exact_posterior(P, Phi, y, noise_var):
+    """The mean and covariance, by Gauss-Jordan elimination on ``(P ΦᵀΦ + σ² I)`` in rational numbers."""
+    P, Phi, y, noise = (np.vectorize(Fraction)(a) for a in (P, Phi, y, noise_var * np.eye(len(P))))
+    table = np.c_[P @ (Phi.T @ Phi) + noise, P @ (Phi.T @ y), P @ noise]
+    for k in range(len(P)):
+        row = table[k] / table[k, k]
+        table -= np.outer(table[:, k], row)
+        table[k] = row
+    return table[:, len(P)].astype(float), table[:, len(P) + 1 :].astype(float)

@@ -137,3 +137,19 @@ def test_other_kernels_match_a_general_global_optimiser(kernel):
     )
     assert cost(kernel.matrix(ORDER, **result.hyper)) <= best.fun + 1e-6
     assert result.converged
+
+
+STEEP = kernels.DC(1e-8, 0.9, scale=1e41)
+
+
+@pytest.mark.parametrize("Phi", [PHI, PHI * (np.arange(ORDER) != 3)], ids=["full rank", "an idle tap"])
+def test_a_steep_kernel_at_a_huge_scale_loses_no_digits(Phi):
+    """SURE and GCV often choose such a kernel, which is nearly a choice of order."""
+    expected, _ = oracles.exact_posterior(np.asarray(STEEP.matrix(ORDER)), Phi, Y, NOISE_VAR)
+    assert_allclose(xj.estimate(xj.Regularized(STEEP), Phi, Y, NOISE_VAR).theta, expected, atol=1e-9)
+
+
+def test_the_derivative_under_a_steep_kernel_is_its_linear_map():
+    jacobian = jax.jacfwd(lambda y: xj.estimate(xj.Regularized(STEEP), PHI, y, NOISE_VAR).theta)(Y)
+    _, covariance = oracles.exact_posterior(np.asarray(STEEP.matrix(ORDER)), PHI, Y, NOISE_VAR)
+    assert_allclose(jacobian, covariance @ PHI.T / NOISE_VAR, atol=1e-9)

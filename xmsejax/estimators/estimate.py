@@ -14,11 +14,14 @@ from xmsejax.design import check_regressors, qr, require_full_rank, reveal_rank
 from xmsejax.estimators.explicit import ML
 from xmsejax.estimators.kinds import Estimator, Regularized, check_estimator
 from xmsejax.estimators.problems import Moments, Statistics, ml_estimate
-from xmsejax.estimators.regularizers import as_regularizer, as_shrinker
+from xmsejax.estimators.regularizers import Regularizer, as_regularizer, as_shrinker
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.estimators.shrinker import flag_non_finite
 from xmsejax.kernels.base import Hyper
 from xmsejax.status import HasStatus, Status, blank_if_failed, flag, is_converged, worst
+
+# The Cholesky factor of ΦᵀΦ loses the square of this.
+_MAX_WHITENED_CONDITION = 1e4
 
 
 @record
@@ -75,7 +78,7 @@ def solve(estimator: Estimator, statistics: Statistics, rank: jax.Array) -> tupl
     if isinstance(estimator, Regularized):
         # This form needs no least-squares estimate, and so no full rank.
         vector, error, status = tuned.vector, jnp.zeros(()), tuned.status
-        theta = as_regularizer(estimator).average(lambda P: statistics.gain(P, statistics.z), order, vector)
+        theta = as_regularizer(estimator).average(lambda P: statistics.posterior(P)[0], order, vector)
     else:
         vector = shrinker.follow(statistics, tuned)
         shift, error, status = shrinker.shift(statistics, vector)
@@ -119,7 +122,28 @@ def _estimate(
     result, tuned = solve(*jax.lax.stop_gradient((estimator, statistics)), rank)
     status = worst(result.status, input_status)
     regularizer, moments = differentiable_if(is_converged(status), (as_regularizer(estimator), moments))
-    vector = regularizer.follow(moments, tuned)
-    theta = borrow_derivative(result.theta, regularizer.average(moments.estimate, order, vector))
+    condition = jnp.linalg.norm(jnp.linalg.norm(R, axis=0)[:, None] * basis)
+    twin = jax.lax.cond(
+        (rank == order) & (condition < _MAX_WHITENED_CONDITION),
+        _follow_whitened,
+        _follow_moments,
+        regularizer,
+        tuned,
+        moments,
+    )
+    theta, vector = borrow_derivative((result.theta, tuned.vector), twin)
     hyper = regularizer.named(order, vector)
     return blank_if_failed(Estimate(theta, hyper, noise_var, status, result.integration_error)), rank
+
+
+def _follow_whitened(regularizer: Regularizer, tuned: Tuned, moments: Moments) -> tuple[jax.Array, jax.Array]:
+    """θ and η, with derivatives that hold however steep the kernel, for a well-conditioned Φ."""
+    statistics = moments.statistics()
+    vector = regularizer.follow(statistics, tuned)
+    return ml_estimate(statistics) + regularizer.expansion(statistics, vector), vector
+
+
+def _follow_moments(regularizer: Regularizer, tuned: Tuned, moments: Moments) -> tuple[jax.Array, jax.Array]:
+    """θ and η, with derivatives that hold at any rank, for a kernel that is not too steep."""
+    vector = regularizer.follow(moments, tuned)
+    return regularizer.average(moments.estimate, len(moments.gram), vector), vector

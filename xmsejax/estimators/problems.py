@@ -35,6 +35,20 @@ def rounding_scales(R: jax.Array, P: jax.Array, signal: jax.Array) -> jax.Array:
     return (R * R) @ jnp.diagonal(P) + jnp.diagonal(signal)
 
 
+def rounding_lift(order: int) -> float:
+    """A share of the diagonal that is no more than rounding, but lets a singular matrix factorise."""
+    return (order + 8) * float(jnp.finfo(float).eps)
+
+
+def prior_root(P: jax.Array, R: jax.Array) -> jax.Array:
+    """``L`` with ``L Lᵀ = P``. Taken in order of their signal, strong taps leave the weak ones' digits."""
+    # Entries near underflow have lost their digits, and count for nothing.
+    sizes = jnp.sqrt(jnp.where(jnp.diagonal(P) < 1e-200 * P.max(), 0.0, jnp.diagonal(P)))
+    ranking, inverse = jnp.argsort(-sizes * jnp.linalg.norm(R, axis=0)), jnp.where(sizes > 0, 1 / sizes, 0.0)
+    scaled = jnp.where(jnp.eye(len(P)), 1 + rounding_lift(len(P)), P * inverse[:, None] * inverse[None])
+    return sizes[:, None] * jnp.linalg.cholesky(scaled[ranking][:, ranking])[jnp.argsort(ranking)]
+
+
 class Statistics(NamedTuple):
     """Sufficient statistics, unscaled: ``Φ = Q R``, ``z = QᵀY`` and ``rss = ‖Y − Q z‖²``.
 
@@ -56,9 +70,6 @@ class Statistics(NamedTuple):
         """``M``."""
         return self.R @ (P / self.noise_var) @ self.R.T + jnp.eye(len(P))
 
-    def _solve(self, P: jax.Array, right: jax.Array) -> jax.Array:
-        return cho_solve((jnp.linalg.cholesky(self.whitened_covariance(P)), True), right)
-
     def assemble(self, quadratic: jax.Array, logdet: jax.Array, residual: jax.Array, dof: jax.Array) -> Terms:
         """The terms from ``zᵀM⁻¹z``, ``log det M``, ``‖M⁻¹z‖²`` and ``n − Tr M⁻¹``."""
         rss, noise_var = (
@@ -75,19 +86,21 @@ class Statistics(NamedTuple):
         terms = self.assemble(self.z @ misfit, logdet, misfit @ misfit, len(P) - jnp.trace(inverse))
         return terms, rounding_scales(self.R, P / self.noise_var, M) @ jnp.diagonal(inverse)
 
-    def gain(self, P: jax.Array, z: jax.Array) -> jax.Array:
-        """``P Rᵀ M⁻¹ z / σ²``: the regularized estimate for data ``z``."""
-        return (P / self.noise_var) @ (self.R.T @ self._solve(P, z))
+    def posterior(self, P: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The regularized estimate and its covariance, at any rank. Never differentiated.
 
-    def posterior_covariance(self, P: jax.Array) -> jax.Array:
-        """In Joseph's form, a sum of two squares, which does not cancel however little noise there is."""
-        gain = self.gain(P, jnp.eye(len(P)))
-        left = jnp.eye(len(P)) - gain @ self.R
-        return left @ P @ left.T + self.noise_var * gain @ gain.T
+        They come from least squares on ``[R L; σ I]``. The product ``P Rᵀ M⁻¹ z`` cancels for a steep kernel.
+        """
+        L, order = prior_root(P, self.R), len(P)
+        rows = jnp.r_[jnp.c_[self.R @ L, self.z] / jnp.sqrt(self.noise_var), jnp.eye(order, order + 1)]
+        triangle = jnp.linalg.qr(rows, mode="r")[:order]
+        root = solve_triangular(triangle[:, :-1], L.T, trans="T").T
+        return root @ triangle[:, -1], root @ root.T
 
     def shift(self, P: jax.Array) -> jax.Array:
         """The regularized estimate minus least squares, without cancellation. Needs full rank."""
-        return -solve_triangular(self.R, self._solve(P, self.z))
+        factor = jnp.linalg.cholesky(self.whitened_covariance(P))
+        return -solve_triangular(self.R, cho_solve((factor, True), self.z))
 
     def relative_risk(self, P: jax.Array) -> jax.Array:
         """Stein's estimate of ``MSE / MSE_ML − 1`` for a fixed ``P``. Needs full rank."""

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from xmsejax._parallel import on_cpu
 from xmsejax.criteria import Terms
-from xmsejax.estimators.problems import Limit, Problem, Statistics, rounding_scales
+from xmsejax.estimators.problems import Limit, Problem, Statistics, rounding_lift, rounding_scales
 
 # With Tr(R K Rᵀ) = 1, the terms are nearly linear in t below this value.
 LINEAR_BELOW = 0.3
@@ -35,8 +34,8 @@ class Spectrum(NamedTuple):
         # The SVD of a Cholesky factor resolves 30 decades of a decaying kernel, where eigh resolves 15.
         signal = R @ K @ R.T
         scales = rounding_scales(R, K, signal)
-        # A lift at the level of rounding lets a singular matrix factorise, and is taken off again.
-        lift = (len(K) + 8) * np.finfo(float).eps
+        # The lift is taken off again below.
+        lift = rounding_lift(len(K))
         floor = 1e-80 * scales.max() + 1e-290
         U, roots, _ = jnp.linalg.svd(jnp.linalg.cholesky(signal + jnp.diag(lift * scales + floor)))
         rounding = scales @ (U * U)

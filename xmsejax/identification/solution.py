@@ -13,7 +13,7 @@ from xmsejax.criteria import CRITERIA, eb
 from xmsejax.design import ml_covariance, require_full_rank, reveal_rank
 from xmsejax.estimators import Estimate, Estimator, Regularized
 from xmsejax.estimators.estimate import estimated_noise_var, solve
-from xmsejax.estimators.problems import Statistics
+from xmsejax.estimators.problems import Statistics, prior_root
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.identification.regression import unit_columns
 from xmsejax.kernels import BlockDiagonal, Fixed
@@ -36,6 +36,7 @@ class Solution(NamedTuple):
     rank: int
     prior: np.ndarray | None
     """The tuned prior covariance. Least squares has none."""
+    prior_root: np.ndarray | None
     covariance: np.ndarray
     """The posterior covariance, given that prior."""
     log_likelihood: float
@@ -60,15 +61,13 @@ class Solution(NamedTuple):
 
     def refit(self, gram: np.ndarray) -> np.ndarray:
         """The estimate under the same prior and noise variance, from other inner products of ``[Φ y]``."""
-        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))[:-1]
-        scaled, penalty = gram[:-1] / lengths[:, None], 0.0
-        if self.prior is not None:
-            scaled = self.prior * lengths * lengths[:, None] @ scaled
-            penalty = float(self.statistics.noise_var)
-        return (
-            np.linalg.solve(scaled[:, :-1] / lengths + penalty * np.eye(len(lengths)), scaled[:, -1])
-            / lengths
-        )
+        L, penalty = np.eye(len(gram) - 1), 0.0
+        if self.prior_root is not None:
+            L, penalty = self.prior_root, float(self.statistics.noise_var)
+        system = L.T @ gram[:-1, :-1] @ L + penalty * np.eye(len(L))
+        lengths = np.sqrt(np.where(system.diagonal() > 0, system.diagonal(), 1.0))
+        scaled = np.linalg.solve(system / lengths / lengths[:, None], gram[:-1, -1] @ L / lengths)
+        return L @ (scaled / lengths)
 
 
 def solve_triangle(
@@ -138,15 +137,24 @@ def _statistics(triangle: jax.Array, rows: jax.Array) -> tuple[Statistics, jax.A
 def _solve(estimator: Estimator, statistics: Statistics, rank: jax.Array) -> tuple:
     result, tuned = solve(estimator, statistics, rank)
     if not isinstance(estimator, Regularized):
-        return result, tuned, None, ml_covariance(statistics), jnp.nan
+        return result, tuned, None, None, ml_covariance(statistics), jnp.nan
     kernel = estimator.kernel
     P = kernel.build(len(statistics.R), {name: result.hyper[name] for name in kernel.parameters})
-    return result, tuned, P, statistics.posterior_covariance(P), log_likelihood(statistics, P)
+    return (
+        result,
+        tuned,
+        P,
+        prior_root(P, statistics.R),
+        statistics.posterior(P)[1],
+        log_likelihood(statistics, P),
+    )
 
 
 def _apply(estimator: Estimator, statistics: Statistics, rank: Any) -> Solution:
-    result, tuned, prior, covariance, likelihood = jax.device_get(_solve(estimator, statistics, rank))
-    return Solution(estimator, result, tuned, statistics, int(rank), prior, covariance, float(likelihood))
+    result, tuned, prior, root, covariance, likelihood = jax.device_get(_solve(estimator, statistics, rank))
+    return Solution(
+        estimator, result, tuned, statistics, int(rank), prior, root, covariance, float(likelihood)
+    )
 
 
 def _is_separable(estimator: Estimator) -> bool:

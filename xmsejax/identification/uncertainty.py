@@ -154,7 +154,8 @@ def _draw(
             walker,
         )
         moved, P, _ = _at(kernel, statistics, top_signal, walker[0])
-        shift, covariance = moved.gain(P, moved.z) - taps, moved.posterior_covariance(P)
+        mean, covariance = moved.posterior(P)
+        shift = mean - taps
         moment = covariance + jnp.outer(shift, shift)
         kept = (index >= _BURN_IN) & jnp.isfinite(moment).all()
         return (walker, total + jnp.where(kept, moment, 0.0)), (kept, shift, covariance.diagonal())

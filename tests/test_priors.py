@@ -152,3 +152,13 @@ def test_a_priors_parameter_is_differentiable():
 def test_bad_input(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_minimum_close_to_a_bound_keeps_its_digits():
+    def log_prior(theta, eta):
+        return -(theta @ theta / eta + ORDER * jnp.log(eta)) / 2
+
+    rule, tiny = xj.Minimize(lambda *both: -log_prior(*both), xj.Free(0, 10)), 1e-4 * THETA0
+    result = xj.xmse_limit(xj.EmpiricalBayes(log_prior, rule), tiny, SIGMA, 1e-8)
+    assert result.status == xj.Status.OK
+    assert_allclose(result.hyper["eta"], np.mean(tiny**2), rtol=1e-9)

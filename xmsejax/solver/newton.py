@@ -78,11 +78,14 @@ def minimize(
         step_within = _newton_step(x, gradient, hessian, low, high)
         full, step = step_within(1.0), step_within(radius)
 
-        settled = abs(full).max() < _TOLERANCE
+        # Beside a bound, a cost can change on the scale of the distance to it.
+        room = jnp.minimum(x - low, high - x)
+        tolerance = _TOLERANCE * jnp.where((room > 0) & (room < 1), room, 1.0)
+        settled = (abs(full) < tolerance).all()
         flat = -gradient @ full <= 4 * evaluation.rounding
         # On a cost that is flat to rounding, go on only while the steps shrink or keep their direction.
         wandering = flat & (step @ last <= 0) & (abs(step).max() > length / 2) & (old.steps > 0)
-        done = settled | wandering | (radius < _TOLERANCE / 10)
+        done = settled | wandering | (radius < tolerance.min() / 10)
         trial = _advance(x, step, low, high)
         x = jnp.where(settled, trial, x)
         return _State(x, evaluation, trial, gradient, hessian, radius, flat, settled, done, old.steps + 1)

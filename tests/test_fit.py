@@ -135,6 +135,12 @@ def test_an_input_that_reaches_every_frequency_is_not_named(u):
     assert xj.fit(u, y, ORDER, **PLAIN).poor_excitation is None
 
 
+def test_an_operating_point_is_no_poor_excitation():
+    u = 100 + np.sign(WHITE[:1000])
+    y = signal.lfilter(TAPS, 1, u) + record(1000, taps=[0.0])[1]
+    assert xj.fit(u, y, ORDER, **PLAIN | {"offset": False}).poor_excitation is None
+
+
 def test_a_filtered_input_is_named_and_keeps_its_verdict():
     u = signal.lfilter(*signal.butter(2, 0.2), WHITE[:1000])
     model = xj.fit(u, signal.lfilter(TAPS, 1, u) + record(1000, taps=[0.0], seed=1)[1], ORDER)
@@ -367,3 +373,16 @@ U, Y = record()
 def test_bad_records(arguments, message):
     with pytest.raises(ValueError, match=message):
         xj.fit(*arguments)
+
+
+def test_a_steep_kernel_that_only_chooses_the_order_gives_least_squares_and_its_bands():
+    u, y = record(300, pole=0.7, taps=TAPS[:6])
+    steep = xj.Regularized(xj.kernels.DC(1e-8, 0.9, scale=1e56))
+    model, plain = (xj.fit(u, y, 6, estimator=each, noise_order=1) for each in (steep, xj.ML()))
+    assert_allclose(model.interval(), plain.interval(), atol=1e-6)
+
+
+def test_a_held_input_does_not_lengthen_the_order():
+    u = np.repeat(np.sign(WHITE[:250]), 4)
+    y = signal.lfilter(0.5 ** np.arange(ORDER), 1, u) + record(1000, taps=[0.0])[1]
+    assert choose_order(Regression([u[:, None]], [y], [0], rest=0, offset=True), 0) == 25

@@ -38,7 +38,9 @@ def assess(Phi: np.ndarray, rank: int, rows: int, inputs: int, steps: str | None
     """Count the directions that are excited. ``steps`` is what ``describe_steps`` found."""
     taps, strengths = Phi.shape[1], np.linalg.svd(unit_columns(Phi), compute_uv=False)
     strong = min(rank, int(np.sum(strengths > _FAINT * strengths[0])))
-    weak = int(np.sum(strengths < np.clip(rows**-0.5, *_WEAK)))
+    # Each input's mean can make one direction far stronger than the rest.
+    average = np.sqrt(np.mean(strengths[min(inputs, len(strengths) - 1) :] ** 2))
+    weak = int(np.sum(strengths < average * np.clip(rows**-0.5, *_WEAK)))
     short = rank < taps or 2 * strong <= taps
     subject = "the input excites" if inputs == 1 else "the inputs, which may repeat one another, excite"
     found = [steps] if steps else []

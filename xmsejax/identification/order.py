@@ -38,7 +38,7 @@ def choose_order(regression: Regression, negative: int) -> int:
     unexplained = tail_energies(unit_columns(lagged.triangle[:, by_lag]))[taps] / (lagged.rows - taps) + 1e-24
     seen = int(np.argmin(lagged.rows * np.log(unexplained) + taps * (np.log(lagged.rows) - 1)))
     # Under a poor input a few taps can mimic any response.
-    blind = assess(lagged.triangle[:, :-1], longest * inputs, lagged.rows, inputs).problem
+    blind = assess(lagged.triangle[:, :-1], longest * inputs, lagged.rows, inputs).defeats_least_squares
     wanted = max(negative + _MARGIN * (seen - negative), _USUAL if blind else _SHORTEST)
     return next((order for order in orders if order >= wanted), longest)
 

@@ -55,3 +55,8 @@ def test_own_kernel_and_criterion_need_no_derivative():
     built_in = xj.estimate(xj.Regularized(kernels.TC()), PHI, Y, NOISE_VAR)
     assert_allclose(own.theta, built_in.theta, rtol=1e-7)
     assert floats(own.hyper) == pytest.approx(floats(built_in.hyper), rel=1e-7)
+
+
+def test_a_subclass_does_not_inherit_the_coarse_grid():
+    assert kernels.TC().has_wide_minima
+    assert not type("Own", (kernels.TC,), {})().has_wide_minima

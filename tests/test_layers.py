@@ -8,11 +8,11 @@ from pathlib import Path
 import xmsejax
 
 LAYERS = [
-    "_autodiff _checks _extras _parallel _pytree _tables _traces status",
+    "_autodiff _checks _extras _parallel _pytree _storage _tables _traces status",
     "criteria design kernels loss priors",
     "solver",
     "estimators",
-    "delta metrics sampling semiparametric simulation theorem1 trial tuning xmse",
+    "agreement delta metrics sampling semiparametric simulation theorem1 trial tuning xmse",
     "comparison experiments generators identification sklearn studies",
     "plots readers",
     "__init__",

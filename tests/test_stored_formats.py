@@ -1,5 +1,6 @@
 """What a release stored still opens. ``checkpoint_v1`` was written by commit 261157d."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -34,12 +35,12 @@ def test_a_version_1_checkpoint_is_read_and_not_recomputed(tmp_path):
     assert {path: path.stat().st_mtime_ns for path in folder.iterdir()} == before
 
 
-@pytest.mark.parametrize(("row", "opens"), [(0, True), (1, False)])
-def test_a_changed_probe_matters_only_for_a_users_code(tmp_path, row, opens):
+@pytest.mark.parametrize(("row", "change", "opens"), [(0, 1.001, True), (0, 1.1, False), (1, 1.001, False)])
+def test_the_probes_of_a_users_code_are_watched_more_closely(tmp_path, row, change, opens):
     table, path = run(tmp_path), tmp_path / "study.json"
     manifest = json.loads(path.read_text())
     del manifest["checksum"]
-    manifest["probes"][row][1] *= 1.001
+    manifest["probes"][row][1] *= change
     path.write_text(json.dumps(manifest | {"checksum": checkpoint._digest(manifest)}))
     if opens:
         assert run(tmp_path).equals(table)
@@ -62,6 +63,7 @@ def test_a_users_code_is_found_wherever_it_sits():
     own = [
         xj.Regularized(TC() + OwnKernel()),
         xj.Regularized(TC(), lambda terms, alpha: terms.quadratic),
+        xj.Regularized(TC(), functools.wraps(xj.criteria.eb)(lambda terms, alpha: terms.quadratic)),
         xj.Bayes(OwnPrior()),
         xj.Explicit(np.negative),
         xj.EmpiricalBayes(student, xj.Minimize(lambda theta, eta: eta, xj.Free(1, 2))),

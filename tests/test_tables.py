@@ -24,7 +24,8 @@ def test_a_result_shows_its_numbers_and_its_status_by_name():
 def test_only_one_concrete_result_has_a_table(function, field):
     result = function(xj.JamesStein(), np.ones(5), DESIGN)
     assert result.table.loc[field].item() == getattr(result, field)
-    for other in (jax.tree.map(lambda leaf: np.stack([leaf] * 2), result), jax.eval_shape(lambda: result)):
+    batch = jax.tree.map(lambda leaf: np.stack([leaf] * 2), result)
+    for other in (batch, jax.tree.map(np.mean, batch), jax.eval_shape(lambda: result)):
         assert repr(other).startswith(f"{type(result).__name__}(")
         assert other._repr_html_() is None
         with pytest.raises(ValueError, match="one problem"):

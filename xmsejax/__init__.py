@@ -5,6 +5,7 @@ import jax
 jax.config.update("jax_enable_x64", True)
 
 from xmsejax import criteria, generators, kernels, plots, priors, semiparametric
+from xmsejax.agreement import Alignment, alignment
 from xmsejax.comparison import Comparison, compare
 from xmsejax.criteria import Criterion, Terms
 from xmsejax.delta import DeltaMSE, delta_mse
@@ -32,7 +33,7 @@ from xmsejax.identification import (
 )
 from xmsejax.kernels import Free
 from xmsejax.loss import band_weight
-from xmsejax.metrics import Alignment, acc, alignment, fit_percent
+from xmsejax.metrics import acc, fit_percent
 from xmsejax.simulation import Simulation, simulate
 from xmsejax.status import Status
 from xmsejax.studies import study

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -13,10 +13,14 @@ from xmsejax import _checks as checks
 T = TypeVar("T")
 
 
-def on_cpu() -> bool:
-    """Whether new work goes to a CPU, as it also does inside ``jax.default_device`` of one."""
+def platform() -> str:
+    """Where new work goes, which ``jax.default_device`` can change."""
     chosen = jax.config.jax_default_device or jax.default_backend()
-    return getattr(chosen, "platform", chosen) == "cpu"
+    return getattr(chosen, "platform", chosen)
+
+
+def on_cpu() -> bool:
+    return platform() == "cpu"
 
 
 def each_row(function: Callable[..., T], *arguments: Any) -> T:
@@ -37,6 +41,19 @@ def fill_rows(rows: T, wanted: jax.Array, function: Callable[[jax.Array], T], wi
     return jax.lax.fori_loop(0, -(-count // width), fill, rows)
 
 
+class Threads(ThreadPoolExecutor):
+    """A pool whose tasks keep the caller's ``jax.default_device``, which belongs to one thread."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
+        device = jax.config.jax_default_device
+
+        def task() -> T:
+            with jax.default_device(device):
+                return function(*arguments, **options)
+
+        return super().submit(task)
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -47,7 +64,7 @@ def on_every_core(run: Callable[[Any, int, int], T], job: Any, chunks: int) -> l
     if workers < 2 or checks.is_traced(job) or not on_cpu():
         return [run(job, 0, chunks)]
     ends = [chunks * worker // workers for worker in range(workers + 1)]
-    with ThreadPoolExecutor(workers) as pool:
+    with Threads(workers) as pool:
         return list(
             pool.map(lambda first, stop: jax.block_until_ready(run(job, first, stop)), ends, ends[1:])
         )

@@ -26,7 +26,12 @@ class Tabular:
 
     def _is_single(self) -> bool:
         is_array = isinstance(self.status, jax.Array | np.ndarray | np.generic)
-        return is_array and self.status.shape == () and not checks.is_traced(self)
+        return (
+            is_array
+            and self.status.shape == ()
+            and self.status.dtype.kind == "i"
+            and not checks.is_traced(self)
+        )
 
     def _require_single(self) -> None:
         if not self._is_single():

@@ -2,8 +2,6 @@
 
 import hashlib
 import pickle
-import re
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
@@ -13,6 +11,7 @@ from typing import Any
 import jax
 
 from xmsejax import _checks as checks
+from xmsejax._storage import describe, write_whole
 
 folder: Path | None = None
 """Only the command line sets this: a key tells the package's own functions apart, but not a user's."""
@@ -29,7 +28,7 @@ def stored_jit(function: Callable[..., Any]) -> Callable[..., Any]:
             return plain(*arguments)
         leaves, layout = jax.tree.flatten(arguments)
         signature = function.__module__, function.__name__, layout, [jax.typeof(leaf) for leaf in leaves]
-        key = hashlib.sha256(re.sub(r" at 0x\w+", "", f"{_installation()}{signature}").encode()).hexdigest()
+        key = hashlib.sha256(describe((_installation(), signature)).encode()).hexdigest()
         if key not in _loaded:
             # The first run loads its own trace too, so that it compiles the same program as later ones.
             _loaded[key] = _load(_read(folder / key) or _trace(plain, layout, leaves, folder / key))
@@ -74,7 +73,5 @@ def _trace(function: Any, layout: Any, leaves: list[Any], path: Path) -> bytes:
     content = pickle.dumps((exported.serialize(), results[0]))
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_name(uuid.uuid4().hex)
-        temporary.write_bytes(hashlib.sha256(content).digest() + content)
-        temporary.replace(path)
+        write_whole(path, hashlib.sha256(content).digest() + content)
     return content

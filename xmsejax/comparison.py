@@ -2,13 +2,13 @@
 
 import html
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import jax
 
 from xmsejax import _checks as checks
+from xmsejax._parallel import Threads
 from xmsejax.delta import delta_mse
 from xmsejax.design import Design
 from xmsejax.estimators import Estimator
@@ -124,7 +124,7 @@ def compare(
         }
 
     # Compiling and dense searches each use one core, and release the interpreter while they do.
-    with ThreadPoolExecutor() as pool:
+    with Threads() as pool:
         rows = list(pool.map(row, estimators))
     mse_ml, *_ = [each.pop("mse_ml") for each in rows]
     baseline: dict[str, Any] = dict.fromkeys(rows[0], 0.0) | {

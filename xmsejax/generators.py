@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from xmsejax import _checks as checks
+from xmsejax.agreement import unit_scale_matrix
 from xmsejax.design import Design
 from xmsejax.estimators import Regularized
 from xmsejax.kernels import SS, Kernel
-from xmsejax.metrics import unit_scale_matrix
 from xmsejax.xmse import xmse_finite
 
 FAMILIES = ("random", "kernel", "positive")

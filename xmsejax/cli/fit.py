@@ -1,7 +1,6 @@
 """``xmsejax fit``: an impulse response from measured records, and what regularizing it gained."""
 
 import dataclasses
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from typer import Argument, Option
 
 from xmsejax import ML, Gain, Model, Regularized, identification
+from xmsejax._parallel import Threads
 from xmsejax.cli import options, output, saving
 from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.identification import report
@@ -88,7 +88,7 @@ def fit(
         sample_time=sample_time or 1.0,
     )
     # Loading, compiling and running each release the interpreter, so the verdict and the bands overlap.
-    with ThreadPoolExecutor(1) as pool:
+    with Threads(1) as pool:
         verdict = pool.submit(lambda: model.verdict)
         model.interval()
         verdict.result()

@@ -19,6 +19,7 @@ from xmsejax.delta.integral import Budget, Integral, integrate, warm_up
 from xmsejax.design import Design
 from xmsejax.estimators.kinds import Estimator, Regularized
 from xmsejax.estimators.regularizers import as_shrinker
+from xmsejax.loss import weighted
 from xmsejax.status import HasStatus, Status, flag, worst, worst_counted
 from xmsejax.trial import Trial
 
@@ -99,7 +100,7 @@ class _Size(int):
 def _delta_mse(trial: Trial, budget: Budget, size: _Size) -> DeltaMSE:
     integral = _integrate(int(size), trial, budget)
     V = differentiable_if(trial.is_sound, trial.design).covariance
-    mse_ml = jnp.trace(V) if trial.weight is None else jnp.sum(V * trial.weight)
+    mse_ml = jnp.trace(weighted(trial.weight, V))
     std_error = jax.lax.stop_gradient(integral.std_error)
     status = worst(worst_counted(integral.counts), flag(std_error > budget.precision, Status.IMPRECISE))
     return DeltaMSE(*nan_unless(trial.is_sound, (integral.mean, std_error, mse_ml)), status, integral.counts)

@@ -12,10 +12,11 @@ from jax.flatten_util import ravel_pytree
 from xmsejax import _checks as checks
 from xmsejax.design import ml_covariance, ml_error_root
 from xmsejax.estimators import posterior
+from xmsejax.estimators.functions import as_pytree, name_of, needs_more
 from xmsejax.estimators.problems import Limit, Problem, Statistics, ml_estimate
 from xmsejax.estimators.rules import Minimize
 from xmsejax.estimators.scale_search import Tuned
-from xmsejax.estimators.shrinker import Shrinker, as_pytree, flag_non_finite, name_of, needs_more
+from xmsejax.estimators.shrinker import Shrinker, flag_non_finite
 from xmsejax.kernels.base import Hyper
 from xmsejax.priors import Prior, Stein
 from xmsejax.status import Status, flag

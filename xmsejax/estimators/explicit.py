@@ -10,8 +10,9 @@ from xmsejax import _checks as checks
 from xmsejax._parallel import on_cpu
 from xmsejax.design import ml_covariance
 from xmsejax.estimators.batch import Shifter
+from xmsejax.estimators.functions import as_pytree, name_of, needs_more
 from xmsejax.estimators.problems import Limit, Problem, Statistics, ml_estimate
-from xmsejax.estimators.shrinker import Shrinker, as_pytree, name_of, needs_more
+from xmsejax.estimators.shrinker import Shrinker
 
 
 class _Formula(Shrinker):

@@ -7,7 +7,7 @@ import numpy as np
 from xmsejax import _checks as checks
 from xmsejax._pytree import Pytree
 from xmsejax.criteria import Criterion, as_criterion
-from xmsejax.kernels import Kernel
+from xmsejax.kernels.base import Kernel, check_kernel
 
 
 class Estimator(Pytree):
@@ -33,8 +33,7 @@ class Regularized(Estimator):
     _alpha: checks.Numbers
 
     def __init__(self, kernel: Kernel, criterion: Any = "eb", alpha: Any = 1.0) -> None:
-        if not isinstance(kernel, Kernel):
-            raise ValueError(f"kernel must be a kernel such as xmsejax.kernels.TC(), got {kernel!r:.60}")
+        check_kernel(kernel)
         if (auto := isinstance(alpha, str)) and alpha.lower() != "auto":
             raise ValueError(f'alpha must be a positive number or "auto", got {alpha!r}')
         number = checks.as_floats("alpha", 1.0 if auto else alpha, 0)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from xmsejax._pytree import Pytree
 from xmsejax.estimators.chart import Chart
+from xmsejax.estimators.functions import as_pytree, name_of, needs_more
 from xmsejax.estimators.scale_search import GRID_SPAN, Tuned, search_status
 from xmsejax.estimators.search import MAX_GUARANTEED
-from xmsejax.estimators.shrinker import as_pytree, name_of, needs_more
 from xmsejax.kernels import Free
 from xmsejax.solver import grid, newton
 from xmsejax.status import Status

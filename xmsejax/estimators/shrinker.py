@@ -1,12 +1,10 @@
 """The form that every estimator takes: least squares plus a shift ``g(θ_ML, η)``, with η from the data."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
 from xmsejax._parallel import each_row, on_cpu
 from xmsejax.estimators.batch import Shifter
@@ -96,23 +94,3 @@ def _cost(vector: jax.Array, arguments: tuple[Shrinker, Any]) -> jax.Array:
 
 def flag_non_finite(array: jax.Array) -> jax.Array:
     return flag(~jnp.isfinite(array).all(), Status.ILL_CONDITIONED)
-
-
-def as_pytree(name: str, function: Any) -> Any:
-    """A user's function as a pytree, so that any arrays that it holds stay traceable."""
-    if not callable(function) or isinstance(function, type):
-        raise ValueError(f"{name} must be a function, got {function!r:.60}")
-    return Partial(function) if jax.tree_util.all_leaves([function]) else function
-
-
-def needs_more(function: Callable[..., Any], arguments: int) -> bool:
-    """Whether a function requires more than this many arguments."""
-    try:
-        inspect.signature(function).bind(*range(arguments))
-    except TypeError:
-        return True
-    return False
-
-
-def name_of(function: Any) -> str:
-    return getattr(getattr(function, "func", function), "__name__", None) or repr(function)

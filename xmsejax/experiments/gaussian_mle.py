@@ -1,12 +1,12 @@
 """The example in Section 4 of "The Gaussian MLE versus the Optimally Weighted LSE"."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from xmsejax import semiparametric
+from xmsejax._parallel import Threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +55,7 @@ def example(seed: int = 0) -> "pd.DataFrame":
         return [semiparametric.covariances(*problem), semiparametric.covariances(*problem, *gamma, **density)]
 
     # Most of the time goes in compiling, which releases the interpreter.
-    with ThreadPoolExecutor(1) as pool:
+    with Threads(1) as pool:
         pending = pool.submit(formulas)
         simulations = [
             semiparametric.simulate(*problem, noise, REPLICATIONS, methods=methods, key=seed)

@@ -17,8 +17,10 @@ Hyper = dict[str, jax.Array]
 class Kernel(Pytree):
     """A prior covariance ``P``, linear in its scales. Fixed hyper-parameters are pytree leaves."""
 
-    has_wide_minima: ClassVar[bool] = False
-    """Whether EB's cost is known to have few, wide minima in the shape, which a coarse grid finds."""
+    @property
+    def has_wide_minima(self) -> bool:
+        """Whether EB's cost is known to have few, wide minima in the shape, which a coarse grid finds."""
+        return False
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -80,6 +82,11 @@ class Kernel(Pytree):
         from xmsejax.kernels.combined import Sum
 
         return Sum(self, other)
+
+
+def check_kernel(kernel: Any) -> None:
+    if not isinstance(kernel, Kernel):
+        raise ValueError(f"kernel must be a kernel such as xmsejax.kernels.TC(), got {kernel!r:.60}")
 
 
 def check_range(name: str, value: checks.Numbers, free: Free) -> checks.Numbers:

@@ -64,7 +64,10 @@ class DI(_Decaying):
 class TC(_Decaying):
     """Tuned-correlated: ``scale · decay^m``."""
 
-    has_wide_minima = True
+    @property
+    def has_wide_minima(self) -> bool:
+        # A subclass may have other entries.
+        return type(self) is TC
 
     def entry(self, k: jax.Array, l: jax.Array, decay: jax.Array) -> jax.Array:
         return _to_the_later(decay, k, l)

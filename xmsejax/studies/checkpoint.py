@@ -3,10 +3,7 @@
 import hashlib
 import io
 import json
-import os
 import pickle
-import re
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from xmsejax._storage import UNFINISHED, describe, write_whole
 from xmsejax.sampling import BLOCK
 from xmsejax.simulation import Totals
 from xmsejax.studies.pieces import Piece, Plan, run_pieces
 
 VERSION = 1
-_MANIFEST, _UNFINISHED = "study.json", ".unfinished"
+_MANIFEST = "study.json"
 _PROBED_ROWS = 4
 
 
@@ -45,9 +43,9 @@ class Checkpoint:
             stored = {"version": VERSION, "fingerprint": fingerprint, "probes": sums, "piece_sizes": sizes}
             folder.mkdir(parents=True, exist_ok=True)
             _write(folder / _MANIFEST, stored | {"checksum": _digest(stored)})
-        agree = np.isclose(sums, stored["probes"], rtol=1e-6, atol=0, equal_nan=True).all(axis=1)
-        # The fingerprint names a built-in estimator in full, whatever release or device ran its search.
-        if any(_has_user_code(plan.jobs[row].trial.estimator) for row in np.array(list(probes))[~agree]):
+        # Releases and devices may search differently. Only a user's code needs the closest watch.
+        own = np.array([[_has_user_code(plan.jobs[row].trial.estimator)] for row in probes])
+        if not np.allclose(sums, stored["probes"], rtol=np.where(own, 1e-6, 1e-2), atol=0, equal_nan=True):
             raise different
         return cls(folder, _digest(stored), stored["piece_sizes"], jax.tree.structure(probes[0]))
 
@@ -68,7 +66,7 @@ class Checkpoint:
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:
-    if not folder.exists() or (folder.is_dir() and all(p.suffix == _UNFINISHED for p in folder.iterdir())):
+    if not folder.exists() or (folder.is_dir() and all(p.suffix == UNFINISHED for p in folder.iterdir())):
         return None
     try:
         stored = json.loads((folder / _MANIFEST).read_bytes())
@@ -93,7 +91,7 @@ def _fingerprint(plan: Plan) -> str:
         lengths = np.linalg.norm(trial.design.R, axis=0, keepdims=True)
         R = np.round(np.r_[trial.design.R / lengths, np.log(lengths)], 8) + 0.0
         leaves, layout = jax.tree.flatten((replace(trial, design=replace(trial.design, R=R)), replications))
-        digest.update(re.sub(r" at 0x\w+", "", f"{layout} {[np.shape(leaf) for leaf in leaves]}").encode())
+        digest.update(describe(f"{layout} {[np.shape(leaf) for leaf in leaves]}").encode())
         digest.update(b"".join(np.asarray(leaf).tobytes() for leaf in leaves))
     return digest.hexdigest()
 
@@ -117,7 +115,9 @@ def _has_user_code(estimator: Any) -> bool:
     class Visitor(pickle.Pickler):
         def persistent_id(self, part: Any) -> str | None:
             if callable(part):
-                packages.add(str(getattr(part, "__module__", None)).partition(".")[0])
+                # A wrapper can borrow a function's module name, but not its globals.
+                module = getattr(part, "__globals__", {}).get("__name__") or getattr(part, "__module__", "")
+                packages.add(str(module).partition(".")[0])
             return "seen" if callable(part) or isinstance(part, np.ndarray | np.generic | jax.Array) else None
 
     Visitor(io.BytesIO()).dump(estimator)
@@ -129,10 +129,4 @@ def _digest(content: Any) -> str:
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:
-    """Whole or not at all, even if the process or the machine stops."""
-    temporary = path.with_name(uuid.uuid4().hex + _UNFINISHED)
-    with temporary.open("w", encoding="utf-8") as file:
-        json.dump(content, file)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
+    write_whole(path, json.dumps(content).encode())

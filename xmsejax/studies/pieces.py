@@ -3,7 +3,7 @@
 import itertools
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from queue import SimpleQueue
@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from xmsejax._extras import require
-from xmsejax._parallel import usable_cores
+from xmsejax._parallel import Threads, on_cpu, platform, usable_cores
 from xmsejax.sampling import BLOCK
 from xmsejax.simulation import Job, Totals, default_chunk_size, run
 
@@ -55,10 +55,10 @@ def run_pieces(plan: Plan, pieces: Iterable[Piece], client: Any) -> Generator[tu
     pool: Executor
     task: Callable[..., list[Totals]]
     if client is None:
-        width = jax.local_device_count()
+        width = len(jax.local_devices(backend=platform()))
         # XLA runs a loop of cache-sized operations on one core. A second thread keeps a GPU fed.
-        threads = max(usable_cores() // width, 2) if jax.default_backend() == "cpu" else 2
-        pool, backlog, task = ThreadPoolExecutor(threads), 2 * threads, _on_devices
+        threads = max(usable_cores() // width, 2) if on_cpu() else 2
+        pool, backlog, task = Threads(threads), 2 * threads, _on_devices
     else:
         width, pool, backlog, task = 1, client.get_executor(pure=False), _DASK_BACKLOG, _on_worker
     pack = cache(require("cloudpickle", "dask").dumps) if client is not None else lambda layout: layout
@@ -136,5 +136,8 @@ def run_sharded(shares: Any, width: int, blocks: int, key_kind: str) -> Totals:
         totals = run(job._replace(trial=trial), first, stop, blocks=blocks)
         return jax.tree.map(lambda leaf: leaf[None], totals)
 
-    mesh, spread = Mesh(np.array(jax.local_devices()[:width]), "device"), PartitionSpec("device")
+    mesh, spread = (
+        Mesh(np.array(jax.local_devices(backend=platform())[:width]), "device"),
+        PartitionSpec("device"),
+    )
     return jax.shard_map(run_share, mesh=mesh, in_specs=spread, out_specs=spread, check_vma=False)(shares)

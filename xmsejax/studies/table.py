@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_ROWS = 10**7
-_AVERAGES = ("mse", "mse_ml", "delta_mse", "std_error", "fit")
 
 
 def study(
@@ -147,4 +146,4 @@ def _result(job: Job, parts: list[Totals]) -> dict[str, Any]:
     totals = jax.tree.map(lambda *terms: sum(terms), *parts)
     summary = jax.device_get(summarise(job, [totals], {}))
     counts = {status.name.lower(): int(summary.status_counts[status]) for status in Status}
-    return {name: float(getattr(summary, name)) for name in _AVERAGES} | counts
+    return {name: float(getattr(summary, name)) for name in summary._shown} | counts

@@ -153,3 +153,12 @@ def test_the_derivative_under_a_steep_kernel_is_its_linear_map():
     jacobian = jax.jacfwd(lambda y: xj.estimate(xj.Regularized(STEEP), PHI, y, NOISE_VAR).theta)(Y)
     _, covariance = oracles.exact_posterior(np.asarray(STEEP.matrix(ORDER)), PHI, Y, NOISE_VAR)
     assert_allclose(jacobian, covariance @ PHI.T / NOISE_VAR, atol=1e-9)
+
+
+def test_a_singular_kernel_that_was_rounded_still_gives_its_estimate():
+    shape = np.cos(np.arange(ORDER))
+    K = np.outer(shape, shape)
+    assert np.linalg.eigvalsh(K.round(12))[0] < -1e-13
+    result = xj.estimate(xj.Regularized(kernels.Fixed(K.round(12), scale=1.0)), PHI, Y, NOISE_VAR)
+    response = PHI @ shape
+    assert_allclose(result.theta, shape * (response @ Y) / (response @ response + NOISE_VAR), atol=1e-8)

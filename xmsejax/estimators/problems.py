@@ -45,8 +45,17 @@ def prior_root(P: jax.Array, R: jax.Array) -> jax.Array:
     # Entries near underflow have lost their digits, and count for nothing.
     sizes = jnp.sqrt(jnp.where(jnp.diagonal(P) < 1e-200 * P.max(), 0.0, jnp.diagonal(P)))
     ranking, inverse = jnp.argsort(-sizes * jnp.linalg.norm(R, axis=0)), jnp.where(sizes > 0, 1 / sizes, 0.0)
-    scaled = jnp.where(jnp.eye(len(P)), 1 + rounding_lift(len(P)), P * inverse[:, None] * inverse[None])
-    return sizes[:, None] * jnp.linalg.cholesky(scaled[ranking][:, ranking])[jnp.argsort(ranking)]
+    scaled = (P * inverse[:, None] * inverse[None])[ranking][:, ranking]
+
+    def attempt(state: tuple) -> tuple:
+        return 10 * state[0], jnp.linalg.cholesky(jnp.where(jnp.eye(len(P)), 1 + state[0], scaled))
+
+    # A singular matrix that a user saved with fewer digits needs a lift as large as its own rounding.
+    first = rounding_lift(len(P)), jnp.full(P.shape, jnp.nan)
+    _, factor = jax.lax.while_loop(
+        lambda state: jnp.isnan(state[1]).any() & (state[0] < 1e-8), attempt, first
+    )
+    return sizes[:, None] * factor[jnp.argsort(ranking)]
 
 
 class Statistics(NamedTuple):

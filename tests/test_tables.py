@@ -25,7 +25,7 @@ def test_only_one_concrete_result_has_a_table(function, field):
     result = function(xj.JamesStein(), np.ones(5), DESIGN)
     assert result.table.loc[field].item() == getattr(result, field)
     batch = jax.tree.map(lambda leaf: np.stack([leaf] * 2), result)
-    for other in (batch, jax.tree.map(np.mean, batch), jax.eval_shape(lambda: result)):
+    for other in (batch, jax.tree.map(lambda x: x.mean(0), batch), jax.eval_shape(lambda: result)):
         assert repr(other).startswith(f"{type(result).__name__}(")
         assert other._repr_html_() is None
         with pytest.raises(ValueError, match="one problem"):

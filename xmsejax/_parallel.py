@@ -13,14 +13,14 @@ from xmsejax import _checks as checks
 T = TypeVar("T")
 
 
-def platform() -> str:
-    """Where new work goes, which ``jax.default_device`` can change."""
-    chosen = jax.config.jax_default_device or jax.default_backend()
+def chosen_platform() -> str | None:
+    """That of ``jax.default_device``, if the user set one."""
+    chosen = jax.config.jax_default_device
     return getattr(chosen, "platform", chosen)
 
 
 def on_cpu() -> bool:
-    return platform() == "cpu"
+    return (chosen_platform() or jax.default_backend()) == "cpu"
 
 
 def each_row(function: Callable[..., T], *arguments: Any) -> T:

@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from xmsejax._extras import require
-from xmsejax._parallel import Threads, on_cpu, platform, usable_cores
+from xmsejax._parallel import Threads, chosen_platform, on_cpu, usable_cores
 from xmsejax.sampling import BLOCK
 from xmsejax.simulation import Job, Totals, default_chunk_size, run
 
@@ -55,7 +55,7 @@ def run_pieces(plan: Plan, pieces: Iterable[Piece], client: Any) -> Generator[tu
     pool: Executor
     task: Callable[..., list[Totals]]
     if client is None:
-        width = len(jax.local_devices(backend=platform()))
+        width = len(jax.local_devices(backend=chosen_platform()))
         # XLA runs a loop of cache-sized operations on one core. A second thread keeps a GPU fed.
         threads = max(usable_cores() // width, 2) if on_cpu() else 2
         pool, backlog, task = Threads(threads), 2 * threads, _on_devices
@@ -137,7 +137,7 @@ def run_sharded(shares: Any, width: int, blocks: int, key_kind: str) -> Totals:
         return jax.tree.map(lambda leaf: leaf[None], totals)
 
     mesh, spread = (
-        Mesh(np.array(jax.local_devices(backend=platform())[:width]), "device"),
+        Mesh(np.array(jax.local_devices(backend=chosen_platform())[:width]), "device"),
         PartitionSpec("device"),
     )
     return jax.shard_map(run_share, mesh=mesh, in_specs=spread, out_specs=spread, check_vma=False)(shares)

@@ -162,3 +162,15 @@ def test_a_singular_kernel_that_was_rounded_still_gives_its_estimate():
     result = xj.estimate(xj.Regularized(kernels.Fixed(K.round(12), scale=1.0)), PHI, Y, NOISE_VAR)
     response = PHI @ shape
     assert_allclose(result.theta, shape * (response @ Y) / (response @ response + NOISE_VAR), atol=1e-8)
+
+
+def test_the_derivative_keeps_its_digits_with_a_poor_input_and_slight_noise():
+    noise, step = 1e-8 * np.random.default_rng(0).normal(size=(2, SAMPLES))
+    Phi = SINUSOID + 1e-6 * PHI
+
+    def theta(y):
+        return xj.estimate(regularized("TC", "gcv", decay=0.7), Phi, y).theta
+
+    y = Phi @ THETA0 + noise
+    slope = (theta(y + 1e-2 * step) - theta(y - 1e-2 * step)) / 2e-2
+    assert_allclose(jax.jvp(theta, (y,), (step,))[1], slope, atol=1e-3 * abs(slope).max())

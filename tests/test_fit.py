@@ -386,3 +386,24 @@ def test_a_held_input_does_not_lengthen_the_order():
     u = np.repeat(np.sign(WHITE[:250]), 4)
     y = signal.lfilter(0.5 ** np.arange(ORDER), 1, u) + record(1000, taps=[0.0])[1]
     assert choose_order(Regression([u[:, None]], [y], [0], rest=0, offset=True), 0) == 25
+
+
+def test_bands_hold_the_taps_when_gcv_chooses_a_steep_kernel():
+    taps = 0.5 ** np.arange(20)
+    model = xj.fit(*record(taps=taps, seed=3), 20, estimator=regularized("TC", "gcv"))
+    low, high = model.interval()
+    assert model.hyper["decay"] < 1e-3
+    assert np.mean((low < taps) & (taps < high)) >= 0.9
+
+
+def test_bands_in_unexcited_directions_do_not_depend_on_slight_noise():
+    u, colour = np.sin(np.outer(np.arange(400), [0.3, 1.1])).sum(axis=1), record(400, 1.0, 0.9, [0.0])[1]
+    y = signal.lfilter(TAPS, 1, u)
+    loud, quiet = (np.ptp(xj.fit(u, y + size * colour, ORDER).interval(), axis=0) for size in (1e-4, 1e-8))
+    assert_allclose(np.linalg.norm(quiet), np.linalg.norm(loud), rtol=0.2)
+
+
+def test_auto_takes_no_slow_noise_for_a_long_response():
+    u, y = record(noise=1.0, pole=0.9, taps=[0.0], seed=16)
+    model = xj.fit(u, y, 20, estimator=xj.Regularized(xj.kernels.TC(), alpha="auto"))
+    assert np.linalg.norm(model.taps) < np.linalg.norm(model.least_squares) / 2

@@ -1,13 +1,16 @@
 """Rough systems give costs with several local minima. ``benchmarks/global_minimum.py`` runs more draws."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy import linalg
 
 import xmsejax as xj
 from tests import cases, oracles
 from tests.cases import REFERENCE, regularized, slow
+from xmsejax.solver import grid
 
 ROUGH = REFERENCE["finite_ss20_eb"]
 THETA0, PHI = np.array(ROUGH["theta0"]), oracles.regressors(np.array(ROUGH["u"]), 20)
@@ -90,3 +93,17 @@ def test_a_valley_that_rounding_ends_is_not_called_ok():
         result = xj.estimate(regularized("SE", "sure", alpha), cases.PHI, cases.Y, cases.NOISE_VAR)
         assert result.status == xj.Status.AT_BOUND
         assert xj.xmse_finite(regularized("DC", "sure", alpha), cases.THETA0, design).status != xj.Status.OK
+
+
+def test_a_line_is_refined_where_a_minimum_hides_beside_another():
+    def scanned(at):
+        def visit(point):
+            x = 57 * point[0]
+            return (jnp.minimum((x - 30) ** 2, (x - at) ** 2 - 0.5),)
+
+        return grid.scan_coarse_then_fine(visit, 2.0)[0]
+
+    hidden = np.array([28.0, 34.0, 46.0])
+    for values in (jax.lax.map(scanned, hidden), jax.vmap(scanned)(hidden)):
+        assert_allclose(values.argmin(axis=1), hidden)
+        assert_allclose(values.min(axis=1), -0.5)

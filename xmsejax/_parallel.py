@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 
 from xmsejax import _checks as checks
 
@@ -28,6 +29,15 @@ def each_row(function: Callable[..., T], *arguments: Any) -> T:
     if on_cpu():
         return jax.lax.map(lambda row: function(*row), arguments)
     return jax.vmap(function)(*arguments)
+
+
+@custom_vmap
+def for_any_problem(wanted: jax.Array) -> jax.Array:
+    """``wanted``, or under ``vmap`` its union over the batch, which can then share the work."""
+    return wanted
+
+
+for_any_problem.def_vmap(lambda _, batched, wanted: (for_any_problem(wanted.any(axis=0)), False))
 
 
 def fill_rows(rows: T, wanted: jax.Array, function: Callable[[jax.Array], T], width: int) -> T:

@@ -20,9 +20,6 @@ from xmsejax.estimators.shrinker import flag_non_finite
 from xmsejax.kernels.base import Hyper
 from xmsejax.status import HasStatus, Status, blank_if_failed, flag, is_converged, worst
 
-# The Cholesky factor of ΦᵀΦ loses the square of this.
-_MAX_WHITENED_CONDITION = 1e4
-
 
 @record
 class Estimate(HasStatus, Scalars):
@@ -109,41 +106,43 @@ def _estimate(
         rss = _residual_energy(Phi, y, basis)
         noise_var = estimated_noise_var(rss, jnp.maximum(rows - rank, 1).astype(float), y @ y / rows)
 
-    z = Q.T @ y
-    statistics = Statistics(R, z, jnp.sum((y - Q @ z) ** 2), noise_var, jnp.asarray(rows, float))
-    # QR has no derivative at a rank-deficient Phi, so derivatives come from the moments.
-    moments = Moments(Phi.T @ Phi, Phi.T @ y, y @ y, noise_var, statistics.n_samples)
-    input_status = flag(~valid, Status.INVALID_INPUT)
+    statistics, input_status = _reduce(Q, R, y, noise_var), flag(~valid, Status.INVALID_INPUT)
     if not isinstance(estimator, Regularized):
-        estimator, moments = differentiable_if(valid & (rank == order), (estimator, moments))
-        result, _ = solve(estimator, borrow_derivative(statistics, moments.statistics()), rank)
+        estimator, Phi, y, noise_var = differentiable_if(
+            valid & (rank == order), (estimator, Phi, y, noise_var)
+        )
+        result, _ = solve(estimator, borrow_derivative(statistics, _reduce(*qr(Phi), y, noise_var)), rank)
         return blank_if_failed(replace(result, status=worst(result.status, input_status))), rank
 
     result, tuned = solve(*jax.lax.stop_gradient((estimator, statistics)), rank)
     status = worst(result.status, input_status)
-    regularizer, moments = differentiable_if(is_converged(status), (as_regularizer(estimator), moments))
-    condition = jnp.linalg.norm(jnp.linalg.norm(R, axis=0)[:, None] * basis)
-    twin = jax.lax.cond(
-        (rank == order) & (condition < _MAX_WHITENED_CONDITION),
-        _follow_whitened,
-        _follow_moments,
-        regularizer,
-        tuned,
-        moments,
+    regularizer, *data = differentiable_if(
+        is_converged(status), (as_regularizer(estimator), Phi, y, noise_var)
     )
+    twin = jax.lax.cond(rank == order, _follow_whitened, _follow_moments, regularizer, tuned, *data)
     theta, vector = borrow_derivative((result.theta, tuned.vector), twin)
     hyper = regularizer.named(order, vector)
     return blank_if_failed(Estimate(theta, hyper, noise_var, status, result.integration_error)), rank
 
 
-def _follow_whitened(regularizer: Regularizer, tuned: Tuned, moments: Moments) -> tuple[jax.Array, jax.Array]:
-    """θ and η, with derivatives that hold however steep the kernel, for a well-conditioned Φ."""
-    statistics = moments.statistics()
+def _reduce(Q: jax.Array, R: jax.Array, y: jax.Array, noise_var: jax.Array) -> Statistics:
+    z = Q.T @ y
+    return Statistics(R, z, jnp.sum((y - Q @ z) ** 2), noise_var, jnp.asarray(len(y), float))
+
+
+def _follow_whitened(
+    regularizer: Regularizer, tuned: Tuned, Phi: jax.Array, y: jax.Array, noise_var: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """θ and η, with derivatives that hold however steep the kernel and slight the noise. Needs full rank."""
+    statistics = _reduce(*qr(Phi), y, noise_var)
     vector = regularizer.follow(statistics, tuned)
     return ml_estimate(statistics) + regularizer.expansion(statistics, vector), vector
 
 
-def _follow_moments(regularizer: Regularizer, tuned: Tuned, moments: Moments) -> tuple[jax.Array, jax.Array]:
-    """θ and η, with derivatives that hold at any rank, for a kernel that is not too steep."""
+def _follow_moments(
+    regularizer: Regularizer, tuned: Tuned, Phi: jax.Array, y: jax.Array, noise_var: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """θ and η with less accurate derivatives, for a rank-deficient Φ, whose QR has none."""
+    moments = Moments(Phi.T @ Phi, Phi.T @ y, y @ y, noise_var, jnp.asarray(len(y), float))
     vector = regularizer.follow(moments, tuned)
-    return regularizer.average(moments.estimate, len(moments.gram), vector), vector
+    return regularizer.average(moments.estimate, Phi.shape[1], vector), vector

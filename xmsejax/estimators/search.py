@@ -1,6 +1,7 @@
 """Tune every free hyper-parameter of a kernel: scan a grid of shapes, then polish the promising nodes."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -29,7 +30,7 @@ from xmsejax.status import Status
 
 # The dense form is accurate at any scale, so Newton's method may follow a valley past the grid's end.
 _NEWTON_SPAN = math.log(1e60)
-_VALLEY_CONDITION, _COARSE_NODES = 1e6, 20
+_VALLEY_CONDITION, _CLOSE_EVIDENCE = 1e6, 2.0
 MAX_GUARANTEED = 3
 
 
@@ -73,14 +74,14 @@ def _find_starts(estimator: Regularized, problem: Problem) -> Starts:
     kernel, order = estimator.kernel, len(problem.R)
     size = len(kernel.ranges(order))
     spectral, tensor = has_overall_scale(kernel, order), size <= MAX_GUARANTEED
-    nodes = grid.unit_nodes(size - spectral, tensor=tensor)
+    visit = partial(_scan_ray if spectral else _scan_point, estimator, problem)
     if kernel.has_wide_minima and estimator.criterion.cost is eb and spectral and size == 2:
-        nodes = np.linspace(0, 1, _COARSE_NODES)[:, None]
-    scan_node = _scan_ray if spectral else _scan_point
-    values, x, units = jax.lax.map(
-        lambda fractions: scan_node(estimator, problem, fractions), nodes.reshape(-1, nodes.shape[-1])
-    )
-    candidates = grid.shortlist(values.reshape(nodes.shape[:-1]), tensor=tensor)
+        values, x, units = grid.scan_coarse_then_fine(visit, _CLOSE_EVIDENCE)
+    else:
+        nodes = grid.unit_nodes(size - spectral, tensor=tensor)
+        values, x, units = jax.lax.map(visit, nodes.reshape(-1, nodes.shape[-1]))
+        values = values.reshape(nodes.shape[:-1])
+    candidates = grid.shortlist(values, tensor=tensor)
     return Starts(x[candidates.node], units[candidates.node], candidates.floor)
 
 

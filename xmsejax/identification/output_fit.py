@@ -48,8 +48,7 @@ class OutputFit:
     @property
     def is_cut_off(self) -> bool:
         """Whether the response outlasts the order, by more than the noise could feign."""
-        clear = self.taps**2 > 4 * self.solution.covariance.diagonal()
-        return is_cut_off(np.where(clear, self.taps, 0.0), self.strengths)
+        return is_cut_off(self.solution.clear(self.taps), self.strengths)
 
     def offsets(self, taps: np.ndarray) -> np.ndarray:
         """The offset of each record that suits these taps."""

@@ -14,6 +14,7 @@ from xmsejax.design import ml_covariance, require_full_rank, reveal_rank
 from xmsejax.estimators import Estimate, Estimator, Regularized
 from xmsejax.estimators.estimate import estimated_noise_var, solve
 from xmsejax.estimators.problems import Statistics, prior_root
+from xmsejax.estimators.regularizers import as_regularizer
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.identification.regression import unit_columns
 from xmsejax.kernels import BlockDiagonal, Fixed
@@ -38,7 +39,7 @@ class Solution(NamedTuple):
     """The tuned prior covariance. Least squares has none."""
     prior_root: np.ndarray | None
     covariance: np.ndarray
-    """The posterior covariance, given that prior."""
+    """The posterior covariance, given that prior, or over the priors that ``alpha="auto"`` averages."""
     log_likelihood: float
     """The log marginal likelihood. Least squares has NaN."""
 
@@ -59,6 +60,10 @@ class Solution(NamedTuple):
         """Whether the residuals are too small to be noise, so that the noise variance rests on its floor."""
         return bool(2 * self.statistics.rss < self.spare_rows * self.statistics.noise_var)
 
+    def clear(self, taps: np.ndarray) -> np.ndarray:
+        """The taps, with zero for each that the noise could feign."""
+        return np.where(taps**2 > 4 * self.covariance.diagonal(), taps, 0.0)
+
     def refit(self, gram: np.ndarray) -> np.ndarray:
         """The estimate under the same prior and noise variance, from other inner products of ``[Φ y]``."""
         L, penalty = np.eye(len(gram) - 1), 0.0
@@ -66,8 +71,9 @@ class Solution(NamedTuple):
             L, penalty = self.prior_root, float(self.statistics.noise_var)
         system = L.T @ gram[:-1, :-1] @ L + penalty * np.eye(len(L))
         lengths = np.sqrt(np.where(system.diagonal() > 0, system.diagonal(), 1.0))
-        scaled = np.linalg.solve(system / lengths / lengths[:, None], gram[:-1, -1] @ L / lengths)
-        return L @ (scaled / lengths)
+        # With a poor input and next to no noise, the inner products' rounding swamps the penalty.
+        scaled = system / lengths / lengths[:, None] + 1e-12 * np.eye(len(L))
+        return L @ (np.linalg.solve(scaled, gram[:-1, -1] @ L / lengths) / lengths)
 
 
 def solve_triangle(
@@ -80,8 +86,7 @@ def solve_triangle(
     """
 
     def at(noise_var: float) -> Solution:
-        apply = _apply_by_blocks if _is_separable(estimator) else _apply
-        return apply(estimator, statistics._replace(noise_var=np.float64(noise_var)), rank)
+        return tune_and_solve(estimator, statistics._replace(noise_var=np.float64(noise_var)), rank)
 
     statistics, rank = jax.device_get(_statistics(triangle, float(rows)))
     solution, energy = at(noise_var or statistics.noise_var), np.sum(triangle[:, -1] ** 2)
@@ -100,6 +105,10 @@ def solve_triangle(
         message = Status(int(solution.estimate.status)).message
         raise ValueError(f"{estimator} gives no estimate for these data: {message}")
     return solution
+
+
+def tune_and_solve(estimator: Estimator, statistics: Statistics, rank: Any) -> Solution:
+    return (_apply_by_blocks if _is_separable(estimator) else _apply)(estimator, statistics, rank)
 
 
 def graded(statistics: Statistics, P: np.ndarray) -> Statistics:
@@ -140,14 +149,13 @@ def _solve(estimator: Estimator, statistics: Statistics, rank: jax.Array) -> tup
         return result, tuned, None, None, ml_covariance(statistics), jnp.nan
     kernel = estimator.kernel
     P = kernel.build(len(statistics.R), {name: result.hyper[name] for name in kernel.parameters})
-    return (
-        result,
-        tuned,
-        P,
-        prior_root(P, statistics.R),
-        statistics.posterior(P)[1],
-        log_likelihood(statistics, P),
-    )
+
+    def scatter(prior: jax.Array) -> jax.Array:
+        mean, covariance = statistics.posterior(prior)
+        return covariance + jnp.outer(mean - result.theta, mean - result.theta)
+
+    covariance = as_regularizer(estimator).average(scatter, len(P), tuned.vector)
+    return result, tuned, P, prior_root(P, statistics.R), covariance, log_likelihood(statistics, P)
 
 
 def _apply(estimator: Estimator, statistics: Statistics, rank: Any) -> Solution:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xmsejax._traces import stored_jit
+from xmsejax.criteria import eb
 from xmsejax.estimators import Regularized
 from xmsejax.estimators.chart import Chart
 from xmsejax.estimators.problems import Statistics
@@ -19,7 +20,7 @@ from xmsejax.estimators.shapes import shapes_and_weights
 from xmsejax.identification.noise import polynomial_errors
 from xmsejax.identification.regression import Lagged
 from xmsejax.identification.responses import deviations
-from xmsejax.identification.solution import FEW_SPARE_ROWS, Solution, graded, log_likelihood
+from xmsejax.identification.solution import FEW_SPARE_ROWS, Solution, graded, log_likelihood, tune_and_solve
 from xmsejax.kernels import Free, Kernel
 
 # A draw costs the cube of the number of taps, but many taps pin the hyper-parameters down.
@@ -74,7 +75,13 @@ def _given_noise_model(solution: Solution, taps: np.ndarray) -> Errors:
     plug_in = Errors(covariance + np.outer(shift, shift), shift[None], covariance.diagonal()[None])
     if not isinstance(solution.estimator, Regularized) or solution.prior is None:
         return plug_in
-    kernel, statistics = solution.estimator.kernel, graded(solution.statistics, solution.prior)
+    kernel = solution.estimator.kernel
+    if solution.estimator.criterion.cost is not eb:
+        # The walk must start in the posterior's bulk. SURE's choice can lie in a valley that it never leaves.
+        return _given_noise_model(
+            tune_and_solve(Regularized(kernel), solution.statistics, solution.rank), taps
+        )
+    statistics = graded(solution.statistics, solution.prior)
     values = [value for name in kernel.tuned for value in np.ravel(solution.estimate.hyper[name])]
     start = [_start(*pair) for pair in zip(kernel.ranges(len(taps)), values, strict=True)]
     # Where the noise variance was tuned, it is drawn too.
@@ -105,7 +112,21 @@ def _reach(free: Free) -> tuple[float, float]:
 
 
 def _start(free: Free, value: float) -> float:
-    return 0.2 if free.is_scale else float(np.interp(_stretched(free, value), _reach(free), (0, 1)))
+    """A shape's place in the cube. A scale keeps its value, for ``_place_scales``."""
+    return value if free.is_scale else float(np.interp(_stretched(free, value), _reach(free), (0, 1)))
+
+
+def _place_scales(
+    kernel: Kernel, statistics: Statistics, top_signal: jax.Array, start: jax.Array
+) -> jax.Array:
+    """An idle input's scale is so far below the others that a walk would be slow to get there."""
+    if not (ranges := kernel.ranges(len(statistics.R))):
+        return start
+    chart, given = Chart(ranges), start[: len(ranges)]
+    _, weights = shapes_and_weights(kernel, statistics.R, given)
+    lows, highs = chart.ends
+    shares = (given - lows + statistics.noise_var * weights) / jnp.minimum(top_signal * weights, highs - lows)
+    return start.at[: len(ranges)].set(jnp.where(chart.is_scale, jnp.minimum(jnp.sqrt(shares), 0.9), given))
 
 
 def _at(
@@ -160,6 +181,7 @@ def _draw(
         kept = (index >= _BURN_IN) & jnp.isfinite(moment).all()
         return (walker, total + jnp.where(kept, moment, 0.0)), (kept, shift, covariance.diagonal())
 
+    start = _place_scales(kernel, statistics, top_signal, start)
     first = ((start, log_density(start)), jnp.zeros((len(taps),) * 2))
     draws: tuple
     (_, total), draws = jax.lax.scan(sweep, first, jnp.arange(len(uniforms)))

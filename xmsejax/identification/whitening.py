@@ -43,7 +43,7 @@ def whitening_weight(
     energies = np.sum(lagged.shifted(0) ** 2, axis=0)
     # Taps that promise more output under a white input than was seen have run wild outside the input's band.
     tame = energies[:-1] @ plain.theta**2 < energies[-1]
-    cut_off = [is_cut_off(each.theta, lagged.energies) for each in (plain, whitened)]
+    cut_off = [is_cut_off(taps, lagged.energies) for taps in (plain.theta, whitened.clear(whitened.theta))]
     # Slow noise can give the plain taps a false tail, but it does not ring, nor give the whitened taps one.
     rings = abs(np.fft.rfft(polynomial, 1024)).argmin() > 0
     if tame and cut_off[0] and (rings or cut_off[1]):

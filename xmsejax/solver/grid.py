@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xmsejax._parallel import fill_rows, for_any_problem
+
 T = TypeVar("T")
 
 MAX_STARTS = 8
 _NODES_PER_AXIS = {1: 56, 2: 29, 3: 19}
-_SCATTERED_NODES = 256
+_SCATTERED_NODES, _LINE_NODES = 256, 58
 
 
 class Candidates(NamedTuple):
@@ -49,6 +51,27 @@ def floors(values: jax.Array, axes: int) -> jax.Array:
     padded = jnp.pad(values, [(1, 1)] * axes + [(0, 0)] * (values.ndim - axes), constant_values=jnp.inf)
     windows = ([slice(by, by + size) for by in range(3)] for size in values.shape[:axes])
     return floor_among(values, [padded[window] for window in itertools.product(*windows)])
+
+
+def scan_coarse_then_fine(visit: Callable[[jax.Array], tuple], margin: float) -> tuple:
+    """``visit(point)``, whose first result is a value, on a line of nodes.
+
+    Every third node comes first. Those between are visited only beside a node that might come within
+    ``margin`` of the lowest. The others get an interpolated value, which is no local minimum.
+    """
+    index, points = np.arange(_LINE_NODES), jnp.linspace(0, 1, _LINE_NODES)[:, None]
+    left, right, share = index // 3, -(-index // 3), index % 3 / 3
+
+    def sweep(_: int, state: tuple) -> tuple:
+        rows, wanted, seen = state
+        values, *others = fill_rows(rows, wanted, lambda node: visit(points[node]), 1)
+        coarse, seen = values[::3], seen | wanted
+        near = for_any_problem(jnp.minimum(coarse, floors(coarse, 1)) <= coarse.min() + margin)
+        values = jnp.where(seen, values, (1 - share) * coarse[left] + share * coarse[right])
+        return (values, *others), (near[left] | near[right]) & ~seen, seen
+
+    blank = jax.tree.map(lambda row: jnp.zeros((len(index), *row.shape)), jax.eval_shape(visit, points[0]))
+    return jax.lax.fori_loop(0, 2, sweep, (blank, index % 3 == 0, np.zeros(len(index), bool)))[0]
 
 
 def shortlist(values: jax.Array, *, tensor: bool) -> Candidates:

@@ -77,7 +77,7 @@ def delta_mse(
     if draws is None:
         draws = max(2**14 if as_shrinker(estimator).is_cheap(design.order) else 2**11, 64 * design.order)
     draws = checks.as_count("draws", draws, 1, MAX_DRAWS)
-    size = int(np.clip(2 ** ((draws - 1) // _REPLICATES).bit_length(), 16, _MAX_SIZE))
+    size = int(np.clip(2 ** (draws // _REPLICATES).bit_length() // 2, 16, _MAX_SIZE))
     if precision is not None:
         precision = checks.as_floats("precision", precision, 0)
         trial = replace(trial, valid=trial.valid & checks.positive("precision", precision))

@@ -220,3 +220,11 @@ def test_stored_traces_give_the_same_result_and_damaged_ones_are_remade(tmp_path
     stored.write_bytes(stored.read_bytes()[:100])
     assert_allclose(total(0.7), expected[1])
     assert stored.stat().st_size > whole / 2
+
+
+def test_a_second_run_from_the_cache_prints_the_same_and_no_warning(record, tmp_path):
+    command = [sys.executable, "-m", "xmsejax", "fit", record[0], "--input=1", "--output=2", "--kernel=none"]
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    first, second = (subprocess.run(command, capture_output=True, env=environment, check=True) for _ in "12")
+    assert (second.stdout, second.stderr) == (first.stdout, b"")

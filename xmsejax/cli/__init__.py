@@ -48,6 +48,9 @@ def _reuse_compilations() -> None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("xmsejax"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+        # Older JAX logs a warning about versions for each program that it loads.
+        if jax.config.jax_logging_level == "NOTSET":
+            jax.config.update("jax_logging_level", "ERROR")
 
 
 def main() -> None:

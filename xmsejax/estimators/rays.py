@@ -18,7 +18,7 @@ LINEAR_BELOW = 0.3
 
 
 def column_sum(array: jax.Array) -> jax.Array:
-    """``array.sum(axis=0)``. XLA's CPU backend runs it twice as fast as a product."""
+    """``array.sum(axis=0)``. On a CPU it is a product, which XLA runs twice as fast."""
     return jnp.tensordot(jnp.ones(len(array)), array, 1) if on_cpu() else array.sum(axis=0)
 
 

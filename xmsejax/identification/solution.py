@@ -193,7 +193,7 @@ def _apply_by_blocks(estimator: Any, statistics: Statistics, rank: Any) -> Solut
             own: Any = np.linalg.qr(np.pad(whitened, ((0, 1), (0, 0))), mode="r")
             alone = Statistics(own[:-1, :-1], own[:-1, -1], rss + own[-1, -1] ** 2, noise_var, rows)
             parts.append(_apply(Regularized(part, estimator.criterion, estimator.alpha), alone, rank))
-            factors[index] = block @ _root(np.asarray(parts[-1].prior) / float(noise_var))
+            factors[index] = block @ np.asarray(parts[-1].prior_root) / np.sqrt(float(noise_var))
         previous, theta = theta, np.concatenate([each.theta for each in parts])
         errors = np.sqrt(np.concatenate([abs(each.covariance.diagonal()) for each in parts]))
         moves = abs(theta - previous) * np.linalg.norm(R, axis=0)
@@ -212,8 +212,3 @@ def _apply_by_blocks(estimator: Any, statistics: Statistics, rank: Any) -> Solut
         estimate=replace(joint.estimate, hyper=hyper, status=status),
         tuned=Tuned(*jax.device_put((np.concatenate(vectors), np.concatenate(pinned), status))),
     )
-
-
-def _root(P: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(P)
-    return vectors * np.sqrt(np.maximum(values, 0))

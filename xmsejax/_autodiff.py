@@ -9,7 +9,7 @@ import jax.numpy as jnp
 T = TypeVar("T")
 
 
-def differentiable_if(condition: jax.Array, tree: T) -> T:
+def differentiable_if[T](condition: jax.Array, tree: T) -> T:
     """``tree`` unchanged, but constant where ``condition`` is false.
 
     Selecting, unlike multiplying by zero, keeps a failed problem's NaN out of the gradient of an
@@ -18,7 +18,7 @@ def differentiable_if(condition: jax.Array, tree: T) -> T:
     return jax.tree.map(lambda leaf: jnp.where(condition, leaf, jax.lax.stop_gradient(leaf)), tree)
 
 
-def nan_unless(condition: jax.Array, tree: T) -> T:
+def nan_unless[T](condition: jax.Array, tree: T) -> T:
     """``tree`` where ``condition`` holds, else NaN."""
     return jax.tree.map(lambda leaf: jnp.where(condition, leaf, jnp.nan), tree)
 

@@ -24,7 +24,7 @@ def on_cpu() -> bool:
     return (chosen_platform() or jax.default_backend()) == "cpu"
 
 
-def each_row(function: Callable[..., T], *arguments: Any) -> T:
+def each_row[T](function: Callable[..., T], *arguments: Any) -> T:
     """Map dense work over rows: one at a time on a CPU, where a batch would wait for its slowest member."""
     if on_cpu():
         return jax.lax.map(lambda row: function(*row), arguments)
@@ -40,7 +40,7 @@ def for_any_problem(wanted: jax.Array) -> jax.Array:
 for_any_problem.def_vmap(lambda _, batched, wanted: (for_any_problem(wanted.any(axis=0)), False))
 
 
-def fill_rows(rows: T, wanted: jax.Array, function: Callable[[jax.Array], T], width: int) -> T:
+def fill_rows[T](rows: T, wanted: jax.Array, function: Callable[[jax.Array], T], width: int) -> T:
     """``rows``, with ``function(index)`` in each that is ``wanted``. A GPU takes ``width`` at a time."""
     queue, count, width = jnp.argsort(~wanted), wanted.sum(), 1 if on_cpu() else width
 
@@ -68,7 +68,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def on_every_core(run: Callable[[Any, int, int], T], job: Any, chunks: int) -> list[T]:
+def on_every_core[T](run: Callable[[Any, int, int], T], job: Any, chunks: int) -> list[T]:
     """``run(job, first, stop)`` on one thread a core: XLA runs a loop of cache-sized operations on one."""
     workers = min(usable_cores(), chunks // 2)
     if workers < 2 or checks.is_traced(job) or not on_cpu():

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 @dataclass_transform(frozen_default=True)
-def record(cls: type[T]) -> type[T]:
+def record[T](cls: type[T]) -> type[T]:
     """A frozen dataclass that is a pytree. Fields with ``metadata={"static": True}`` are not leaves."""
     plain = cls.__repr__ is object.__repr__
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=plain)(cls))

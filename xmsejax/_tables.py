@@ -18,7 +18,7 @@ class Tabular:
     status: Any
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         raise NotImplementedError
 
     def _caption(self) -> str:
@@ -54,7 +54,7 @@ class Scalars(Tabular):
     _shown: ClassVar[tuple[str, ...]]
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """The main numbers by name."""
         import pandas as pd
 

@@ -32,7 +32,7 @@ class Comparison:
     From ``xmse_finite``: its three components, their sum ``xmse``, ``hyper`` and ``xmse_status``."""
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """The rows, indexed by the estimators' names."""
         import pandas as pd
 
@@ -61,7 +61,7 @@ class Comparison:
         return self._shown.to_html(float_format="{:.4g}".format) + lines
 
     @property
-    def _shown(self) -> "pd.DataFrame":
+    def _shown(self) -> pd.DataFrame:
         return self.table[["mse", "delta_mse", "std_error", *COMPONENTS, "xmse"]].rename_axis(None)
 
 

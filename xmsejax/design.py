@@ -105,13 +105,13 @@ class Design(Scalars):
     status: jax.Array
 
     @classmethod
-    def fir(cls, u: Any, order: int, noise_var: Any = 1.0) -> "Design":
+    def fir(cls, u: Any, order: int, noise_var: Any = 1.0) -> Design:
         """A finite impulse response: ``Φ[t, k] = u[t − k]``, zero before the start."""
         u = checks.as_floats("u", u, 1)
         return _design(fir_regressors(u, order), noise_var, checks.finite("u", u))
 
     @classmethod
-    def from_regressors(cls, Phi: Any, noise_var: Any = 1.0) -> "Design":
+    def from_regressors(cls, Phi: Any, noise_var: Any = 1.0) -> Design:
         """Any linear regression, with one row of ``Phi`` for each sample."""
         Phi, valid = check_regressors(Phi)
         return _design(Phi, noise_var, valid)

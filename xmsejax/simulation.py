@@ -114,7 +114,7 @@ class Totals(NamedTuple):
     terms: TermSums | None = None
 
     @classmethod
-    def zero(cls, order: int, decompose: bool) -> "Totals":
+    def zero(cls, order: int, decompose: bool) -> Totals:
         return cls(jnp.zeros(4), jnp.zeros(len(Status), int), TermSums.zero(order) if decompose else None)
 
 

@@ -34,11 +34,11 @@ class TermSums(NamedTuple):
     """Their inner products under the loss."""
 
     @classmethod
-    def zero(cls, order: int) -> "TermSums":
+    def zero(cls, order: int) -> TermSums:
         return cls(jnp.zeros((3, order)), jnp.zeros((3, 3)))
 
     @classmethod
-    def of(cls, stack: jax.Array, weight: jax.Array | None) -> "TermSums":
+    def of(cls, stack: jax.Array, weight: jax.Array | None) -> TermSums:
         """From the three, stacked, with the draws along the last axis."""
         weighed = jnp.stack([weighted(weight, part) for part in stack])
         return cls(stack.sum(axis=2), jnp.einsum("akd,bkd->ab", stack, weighed))

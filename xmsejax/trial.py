@@ -31,7 +31,7 @@ class Trial:
     @classmethod
     def checked(
         cls, estimator: Estimator, theta0: Any, design: Design, weight: Any, key: Any, estimate_noise: bool
-    ) -> "Trial":
+    ) -> Trial:
         theta0, valid = check_system(theta0, design, "a comparison with least squares")
         weight, valid_weight = check_weight(weight, design.order)
         valid &= valid_weight & check_estimator(estimator)

@@ -81,7 +81,7 @@ def _new_folder() -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def _save_figure(stem: Path, samples: "pd.DataFrame", settings: dict[str, Any]) -> None:
+def _save_figure(stem: Path, samples: pd.DataFrame, settings: dict[str, Any]) -> None:
     """With several levels of columns, each name on the first gets a panel."""
     from matplotlib.figure import Figure
 

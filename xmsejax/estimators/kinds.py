@@ -45,7 +45,7 @@ class Regularized(Estimator):
         """A number, or ``"auto"``."""
         return "auto" if self.auto else self._alpha
 
-    def with_alpha(self, alpha: Any) -> "Regularized":
+    def with_alpha(self, alpha: Any) -> Regularized:
         """The same kernel and criterion, with another alpha."""
         return Regularized(self.kernel, self.criterion, alpha)
 

@@ -72,7 +72,7 @@ class _Survey(NamedTuple):
     """The last position on each ray that is well conditioned."""
 
     @classmethod
-    def blank(cls, nodes: int, order: int) -> "_Survey":
+    def blank(cls, nodes: int, order: int) -> _Survey:
         spectra = Spectrum(
             jnp.zeros((nodes, order)), jnp.zeros((nodes, order, order)), jnp.zeros((nodes, order))
         )

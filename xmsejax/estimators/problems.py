@@ -70,7 +70,7 @@ class Statistics(NamedTuple):
     noise_var: jax.Array
     n_samples: jax.Array
 
-    def pick(self, index: jax.Array) -> "Statistics":
+    def pick(self, index: jax.Array) -> Statistics:
         """One of the datasets in the columns of ``z``. They may share ``rss`` and ``noise_var``."""
         rss, noise_var = (a[index] if a.ndim else a for a in (self.rss, self.noise_var))
         return self._replace(z=self.z[:, index], rss=rss, noise_var=noise_var)
@@ -117,7 +117,7 @@ class Statistics(NamedTuple):
         pull = back @ _invert(self.whitened_covariance(P))[0]
         return (jnp.sum((pull @ self.z) ** 2) / self.noise_var - 2 * jnp.sum(pull * back)) / jnp.sum(back**2)
 
-    def moved(self, step: jax.Array) -> "Statistics":
+    def moved(self, step: jax.Array) -> Statistics:
         """The same problem with ``step`` added to the least-squares estimate."""
         return self._replace(z=self.z + self.R @ step)
 
@@ -141,7 +141,7 @@ class Limit(NamedTuple):
         """``V ∇log π`` for the Gaussian weighting function."""
         return -ml_covariance(self) @ cho_solve((jnp.linalg.cholesky(P), True), self.theta)
 
-    def moved(self, step: jax.Array) -> "Limit":
+    def moved(self, step: jax.Array) -> Limit:
         return self._replace(theta=self.theta + step)
 
 

@@ -30,7 +30,7 @@ class Spectrum(NamedTuple):
     rounding: jax.Array
 
     @classmethod
-    def of(cls, R: jax.Array, K: jax.Array) -> "Spectrum":
+    def of(cls, R: jax.Array, K: jax.Array) -> Spectrum:
         # The SVD of a Cholesky factor resolves 30 decades of a decaying kernel, where eigh resolves 15.
         signal = R @ K @ R.T
         scales = rounding_scales(R, K, signal)
@@ -50,7 +50,7 @@ class SpectralRay(NamedTuple):
     statistics: Statistics
 
     @classmethod
-    def of(cls, spectrum: Spectrum, statistics: Statistics) -> "SpectralRay":
+    def of(cls, spectrum: Spectrum, statistics: Statistics) -> SpectralRay:
         return cls(spectrum, statistics._replace(z=spectrum.U.T @ statistics.z.reshape(len(spectrum.U), -1)))
 
     @property

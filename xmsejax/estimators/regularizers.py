@@ -31,7 +31,7 @@ def as_shrinker(estimator: Estimator) -> Shrinker:
     return as_regularizer(estimator)
 
 
-def as_regularizer(estimator: Regularized) -> "Regularizer":
+def as_regularizer(estimator: Regularized) -> Regularizer:
     return AlphaAverage(estimator) if estimator.auto else Regularizer(estimator)
 
 

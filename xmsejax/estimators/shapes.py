@@ -47,7 +47,7 @@ class Shape(NamedTuple):
     weights: jax.Array
 
     @classmethod
-    def at(cls, kernel: Kernel, R: jax.Array, fractions: jax.Array) -> "Shape":
+    def at(cls, kernel: Kernel, R: jax.Array, fractions: jax.Array) -> Shape:
         chart, fractions = Chart(kernel.ranges(len(R))), jnp.concatenate([jnp.array([0.5]), fractions])
         values, weights = shapes_and_weights(kernel, R, fractions)
         if chart.is_scale.sum() > 1:

@@ -41,7 +41,7 @@ def gamma_log_density(y: Any, theta: Any, u: Any) -> Any:
     return -jnp.log(np.pi * scale * y) / 2 - y / scale
 
 
-def example(seed: int = 0) -> "pd.DataFrame":
+def example(seed: int = 0) -> pd.DataFrame:
     """The variance of ``√N (estimate − 1)``: as printed, by our formulas, and simulated."""
     import pandas as pd
 

@@ -268,7 +268,7 @@ class Model:
         return export.to_control(self._taps, self.delays, self.sample_time, *names)
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """One row for each tap, with its output, input, lag and 95% interval."""
         import pandas as pd
 

@@ -16,14 +16,14 @@ TAP_COLUMNS = ("output", "input", "lag", "tap", "low", "high")
 RESPONSE_COLUMNS = ("output", "input", "dead time", "peak lag", "peak tap", "sum of taps (95%)")
 
 
-def headline(model: "Model") -> str:
+def headline(model: Model) -> str:
     lengths = [len(record) for record in model._inputs.records]
     records = f" in {len(lengths)} records" if len(lengths) > 1 else ""
     names = f"{', '.join(model.input_names)} to {', '.join(model.output_names)}"
     return f"{names}: {sum(lengths):,} samples{records}, order {model.order}"
 
 
-def tap_rows(model: "Model") -> list[tuple[Any, ...]]:
+def tap_rows(model: Model) -> list[tuple[Any, ...]]:
     """A row of ``TAP_COLUMNS`` for each tap."""
     columns = [values.reshape(model._taps.shape) for values in (model.taps, *model.interval())]
     return [
@@ -34,7 +34,7 @@ def tap_rows(model: "Model") -> list[tuple[Any, ...]]:
     ]
 
 
-def response_rows(model: "Model") -> list[list[str]]:
+def response_rows(model: Model) -> list[list[str]]:
     """A row of ``RESPONSE_COLUMNS`` for each pair of an output and an input."""
     taps, step = model._taps, model.step_response()
     dead_times = np.reshape(model.dead_time, taps.shape[1:])
@@ -55,7 +55,7 @@ def response_rows(model: "Model") -> list[list[str]]:
     return rows
 
 
-def facts(model: "Model", output: int) -> list[str]:
+def facts(model: Model, output: int) -> list[str]:
     """What was estimated for one output, beside its taps."""
     fit = model._fits[output]
     estimator, depth = fit.solution.estimator, fit.lagged.depth
@@ -83,7 +83,7 @@ def facts(model: "Model", output: int) -> list[str]:
     return lines
 
 
-def warnings(model: "Model", output: int) -> list[str]:
+def warnings(model: Model, output: int) -> list[str]:
     """What a user should know before trusting one output's taps."""
     fit, lines = model._fits[output], []
     if fit.dropped_rows:
@@ -124,7 +124,7 @@ def verdict(fit: OutputFit) -> str:
     return f"Verdict: {outcome}. MSE {value} against least squares (spread {low} to {high})."
 
 
-def summarise(model: "Model") -> str:
+def summarise(model: Model) -> str:
     import pandas as pd
 
     table = pd.DataFrame(response_rows(model), columns=list(RESPONSE_COLUMNS))

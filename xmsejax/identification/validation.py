@@ -56,7 +56,7 @@ class ResidualCheck:
 
 
 def _errors(
-    model: "Model", output: int, taps: np.ndarray, inputs: Signals, outputs: Signals, same_records: bool
+    model: Model, output: int, taps: np.ndarray, inputs: Signals, outputs: Signals, same_records: bool
 ) -> list[np.ndarray]:
     """Each record's prediction errors, with NaN where the prediction would need an unknown sample."""
     offsets = model._fits[output].offsets(taps)
@@ -69,7 +69,7 @@ def _errors(
 
 
 def validate(
-    model: "Model", inputs: Signals, outputs: Signals, starts: Sequence[int], *, same_records: bool
+    model: Model, inputs: Signals, outputs: Signals, starts: Sequence[int], *, same_records: bool
 ) -> Validation:
     """Score each record from its start on. The fitted records keep their own offsets."""
 
@@ -97,7 +97,7 @@ def validate(
 
 
 def check_residuals(
-    model: "Model", output: int, inputs: Signals, outputs: Signals, *, same_records: bool
+    model: Model, output: int, inputs: Signals, outputs: Signals, *, same_records: bool
 ) -> ResidualCheck:
     """Correlate within each record. Missing samples count as zeros, which makes the tests no stricter."""
     from scipy.special import chdtrc, ndtr

@@ -78,7 +78,7 @@ class Kernel(Pytree):
         """``P``, given the vector of tuned values."""
         return self.build(order, self.unpack(order, vector))
 
-    def __add__(self, other: "Kernel") -> "Kernel":
+    def __add__(self, other: Kernel) -> Kernel:
         from xmsejax.kernels.combined import Sum
 
         return Sum(self, other)

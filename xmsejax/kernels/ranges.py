@@ -88,7 +88,7 @@ class Free:
     def is_scale(self) -> bool:
         return self.axis == SCALE.axis
 
-    def within(self, name: str, default: "Free") -> "Free":
+    def within(self, name: str, default: Free) -> Free:
         """These bounds on ``default``'s axis. An end of the domain stands for ``default``'s end."""
         axis = default.axis
         if any(math.isfinite(end) and not axis.low <= end <= axis.high for end in (self.low, self.high)):
@@ -97,7 +97,7 @@ class Free:
         high = default.high if self.high >= axis.high else self.high
         return Free(low, high, axis=axis)
 
-    def standalone(self, name: str) -> "Free":
+    def standalone(self, name: str) -> Free:
         """These bounds for a user's own hyper-parameter: searched in its log if they span 100 to 1."""
         if math.isfinite(self.axis.low):
             return self

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def or_new(axes: "Axes | None") -> "Axes":
+def or_new(axes: Axes | None) -> Axes:
     from matplotlib.axes import Axes
 
     if axes is None:

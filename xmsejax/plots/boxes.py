@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def plot_boxes(samples: Any, axes: "Axes | None" = None) -> "Axes":
+def plot_boxes(samples: Any, axes: Axes | None = None) -> Axes:
     """A box for each column, with a diamond at its mean. Two-level columns give groups of coloured boxes.
 
     ``samples`` is a DataFrame, or what makes one, such as a matrix or a dict of columns.

@@ -17,7 +17,7 @@ _COMPONENT_LABELS = {
 }
 
 
-def plot_comparison(comparison: Comparison, axes: "Axes | None" = None) -> "Axes":
+def plot_comparison(comparison: Comparison, axes: Axes | None = None) -> Axes:
     """Each estimator's XMSE components, their sum, and its simulated difference from least squares."""
     check_result("comparison", comparison, Comparison, "compare")
     axes, rows = or_new(axes), comparison.rows[1:]

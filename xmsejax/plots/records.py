@@ -67,7 +67,7 @@ def _shape(model: Model) -> tuple[int, int]:
     return len(model.output_names), len(model.input_names)
 
 
-def _panels(model: Model, axes: Any, *curves: Any) -> Iterator[tuple["Axes", np.ndarray, list[np.ndarray]]]:
+def _panels(model: Model, axes: Any, *curves: Any) -> Iterator[tuple[Axes, np.ndarray, list[np.ndarray]]]:
     shape = _shape(model)
     for (o, i), panel in zip(np.ndindex(shape), np.ravel(axes), strict=True):
         if shape != (1, 1):
@@ -77,9 +77,7 @@ def _panels(model: Model, axes: Any, *curves: Any) -> Iterator[tuple["Axes", np.
         yield panel, lags, [curve.reshape(-1, *shape)[:, o, i] for curve in curves]
 
 
-def _band(
-    panel: "Axes", x: np.ndarray, y: np.ndarray, low: np.ndarray, high: np.ndarray, *style: Any
-) -> None:
+def _band(panel: Axes, x: np.ndarray, y: np.ndarray, low: np.ndarray, high: np.ndarray, *style: Any) -> None:
     panel.fill_between(x, low, high, alpha=0.3, linewidth=0, label="95% band")
     panel.plot(x, y, *style, label="estimate")
 

@@ -27,11 +27,11 @@ def plot_winners(
     variance: Moment,
     theta0: Any,
     x: Any,
-    axes: "Axes | None" = None,
+    axes: Axes | None = None,
     *,
     skewness: tuple[float, float] = (-4.0, 4.0),
     kurtosis: tuple[float, float] = (1.0, 20.0),
-) -> "Axes":
+) -> Axes:
     """Which estimator has the smaller covariance, over the given ranges of skewness and kurtosis."""
     from matplotlib.colors import ListedColormap
     from matplotlib.patches import Patch

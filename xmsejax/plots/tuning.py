@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def plot_tuning(tuned: TunedAlpha, axes: "Axes | None" = None, *, mse_ml: float | None = None) -> "Axes":
+def plot_tuning(tuned: TunedAlpha, axes: Axes | None = None, *, mse_ml: float | None = None) -> Axes:
     """The objective against alpha, with its minimum. Given least squares' MSE, it shows the MSE itself."""
     check_result("tuned", tuned, TunedAlpha, "tune_alpha")
     if np.ndim(tuned.alpha):

@@ -96,7 +96,7 @@ class Table(Columns):
         return [_cell(row, place) for _, row in self._data_rows()]
 
     @cached_property
-    def _frame(self) -> "pd.DataFrame | None":
+    def _frame(self) -> pd.DataFrame | None:
         """The rows as pandas reads them, or None if they are few or some row needs a closer look."""
         if self._stop - self._start < _MANY_LINES:
             return None

@@ -88,7 +88,7 @@ class Covariances(HasStatus, Tabular):
         return Winner(int(self.winner)).message
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """The diagonals: one row for each estimator or bound, one column for each parameter."""
         import pandas as pd
 
@@ -160,7 +160,7 @@ class _Whitened(NamedTuple):
     identifiable: jax.Array
 
     @classmethod
-    def at(cls, model: Model, theta: jax.Array) -> "_Whitened":
+    def at(cls, model: Model, theta: jax.Array) -> _Whitened:
         mean, variance = model.slopes(theta)
         information = Information.of(mean, variance / 2**0.5)
         whitener = information.whitener()

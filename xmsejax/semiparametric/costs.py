@@ -39,7 +39,7 @@ class Squares(NamedTuple):
     spread: jax.Array
 
     @classmethod
-    def at(cls, model: Model, y: jax.Array, theta: jax.Array) -> "Squares":
+    def at(cls, model: Model, y: jax.Array, theta: jax.Array) -> Squares:
         return cls(model, y, jnp.sqrt(model.variance(theta)))
 
     def terms(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -68,7 +68,7 @@ class TwoMoments(NamedTuple):
     kurtosis: jax.Array
 
     @classmethod
-    def at(cls, model: Model, y: jax.Array, theta: jax.Array, skewness: Any, kurtosis: Any) -> "TwoMoments":
+    def at(cls, model: Model, y: jax.Array, theta: jax.Array, skewness: Any, kurtosis: Any) -> TwoMoments:
         return cls(model, y, model.mean(theta), jnp.sqrt(model.variance(theta)), skewness, kurtosis)
 
     def terms(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -59,7 +59,7 @@ class Fit(HasStatus, Tabular):
         return self.theta - margin, self.theta + margin
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """One row for each parameter, with its 95% interval."""
         import pandas as pd
 

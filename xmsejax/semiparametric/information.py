@@ -28,12 +28,12 @@ class Information(NamedTuple):
     """The projector on the null space of the scaled matrix. It carries no derivative."""
 
     @classmethod
-    def of(cls, *slopes: jax.Array) -> "Information":
+    def of(cls, *slopes: jax.Array) -> Information:
         """The sum of the mean outer products of ``slopes``."""
         return cls.from_matrix(jnp.stack([mean_outer(each, each) for each in slopes]).sum(axis=0))
 
     @classmethod
-    def from_matrix(cls, matrix: jax.Array) -> "Information":
+    def from_matrix(cls, matrix: jax.Array) -> Information:
         scales, scaled = equilibrate(matrix, jnp.ones(len(matrix), bool))
         values, vectors = jnp.linalg.eigh(zero_non_finite(jax.lax.stop_gradient(scaled)))
         return cls(matrix, scales, jnp.where(values[None] < 1e-13 * len(values), vectors, 0.0) @ vectors.T)

@@ -71,13 +71,13 @@ class Simulation(HasStatus, Tabular):
         return dict(zip(self.methods, self.results, strict=True))[method]
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """One row for each method and parameter."""
         import pandas as pd
 
         self._require_single()
 
-        def rows(result: Sampled) -> "pd.DataFrame":
+        def rows(result: Sampled) -> pd.DataFrame:
             columns = {
                 "N × variance": diagonal(result.covariance),
                 "std_error": diagonal(result.std_error),

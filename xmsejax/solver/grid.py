@@ -82,7 +82,7 @@ def shortlist(values: jax.Array, *, tensor: bool) -> Candidates:
     return Candidates(index, jnp.where(jnp.isfinite(negated), floor.ravel()[index], jnp.inf))
 
 
-def best_of(search: Callable[[jax.Array], tuple[jax.Array, T]], floors: jax.Array, fallback: T) -> T:
+def best_of[T](search: Callable[[jax.Array], tuple[jax.Array, T]], floors: jax.Array, fallback: T) -> T:
     """The result of the ``search(rank)`` with the lowest value, skipping those that cannot win."""
 
     def open_ranks(state: tuple) -> jax.Array:

@@ -54,7 +54,9 @@ class Stencil(NamedTuple):
             weights = jnp.tensordot(_WEIGHTS, jnp.stack([offset**power for power in range(WIDTH)]), 1)
             others = [each for each in range(values.ndim - 1) if each != axis]
             rows = jnp.split(values, WIDTH, axis)
-            values = reduce(jnp.add, map(jnp.multiply, rows, (jnp.expand_dims(w, others) for w in weights)))
+            values = reduce(
+                jnp.add, map(jnp.multiply, rows, (jnp.expand_dims(w, others) for w in weights), strict=False)
+            )
         return values
 
     def minimize(self, functions: list[jax.Array], slack: Any = 0.0) -> Minimum:

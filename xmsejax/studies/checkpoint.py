@@ -30,7 +30,7 @@ class Checkpoint:
     layout: Any
 
     @classmethod
-    def open(cls, folder: Path, plan: Plan, estimators: int, client: Any) -> "Checkpoint":
+    def open(cls, folder: Path, plan: Plan, estimators: int, client: Any) -> Checkpoint:
         """Continue in a folder of this study, or start in an empty one. Any other is left untouched."""
         stored, fingerprint = _read_manifest(folder), _fingerprint(plan)
         different = ValueError(f"checkpoint {folder} belongs to a different study: name another folder")
@@ -72,7 +72,7 @@ def _read_manifest(folder: Path) -> dict[str, Any] | None:
         stored = json.loads((folder / _MANIFEST).read_bytes())
         version = stored["version"]
         intact = stored.pop("checksum", None) == _digest(stored)
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         version, intact = VERSION, False
     if version != VERSION:
         raise ValueError(f"checkpoint {folder} has format version {version}, and this reads only {VERSION}")

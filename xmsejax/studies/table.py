@@ -41,7 +41,7 @@ def study(
     client: Any = None,
     chunk_size: int | None = None,
     progress: bool = True,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """``simulate`` for each combination of an estimator, a system and a design: one row each.
 
     Each of the three is a mapping from names, a sequence (named by position) or a single item. A row holds

@@ -1,41 +1,119 @@
-"""Taps, of shape (order, outputs, inputs), as other libraries' systems."""
+"""Models as SciPy's and python-control's systems. Any model that has a ``StateSpace`` can be exported."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+lazy from scipy import signal, sparse
 
+from xmsejax import _checks as checks
 from xmsejax._extras import require
 
+# Both libraries hold A as a dense matrix, which at this size takes 800 MB.
+MAX_STATES = 10_000
 
-def to_scipy(taps: np.ndarray, delays: Sequence[int], sample_time: float) -> Any:
-    from scipy import signal
 
-    numerators = _numerators(taps, delays)
-    outputs, inputs, length = numerators.shape
-    # The state is the inputs' past. SciPy's transfer functions would drop small leading taps.
-    states = inputs * max(length - 1, 1)
-    C = np.zeros((outputs, states))
-    C[:, : inputs * (length - 1)] = numerators[:, :, 1:].transpose(0, 2, 1).reshape(outputs, -1)
-    A, B = np.eye(states, k=-inputs), np.eye(states, inputs)
-    return signal.dlti(A, B, C, numerators[:, :, 0], dt=sample_time)
+@dataclass(frozen=True)
+class StateSpace:
+    """``x[t + 1] = A x[t] + B u[t]`` and ``y[t] = C x[t] + D u[t]``."""
+
+    A: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    D: np.ndarray
+
+    @classmethod
+    def from_taps(cls, taps: np.ndarray, delays: Sequence[int]) -> StateSpace:
+        """The system whose state is each input's past. ``taps`` has the shape (order, outputs, inputs)."""
+        if min(delays) < 0:
+            raise ValueError("a model with negative lags is not causal: to export it, fit again from delay 0")
+        order, outputs, inputs = taps.shape
+        # SciPy cannot simulate a system with no state.
+        memories = [max(delay + order - 1, 1) for delay in delays]
+        states = sum(memories)
+        if states > MAX_STATES:
+            raise ValueError(
+                f"the taps and delays need {states:,} states, but at most {MAX_STATES:,} can be exported: "
+                "shift the inputs by their delays, and fit again"
+            )
+        A = np.eye(states, k=-1)
+        B = np.zeros((states, inputs))
+        C = np.zeros((outputs, states))
+        D = np.zeros((outputs, inputs))
+        first = 0
+        for channel, (delay, memory) in enumerate(zip(delays, memories, strict=True)):
+            response = np.zeros((1 + memory, outputs))
+            response[delay : delay + order] = taps[:, :, channel]
+            A[first] = 0.0
+            B[first, channel] = 1.0
+            C[:, first : first + memory] = response[1:].T
+            D[:, channel] = response[0]
+            first += memory
+        return cls(A, B, C, D)
+
+    def select(self, output: int | None, input: int | None) -> StateSpace:
+        """The part from one input or to one output. None keeps them all."""
+        outputs, inputs = self.D.shape
+        rows = slice(None) if output is None else [checks.as_count("output", output, 0, outputs - 1)]
+        columns = slice(None) if input is None else [checks.as_count("input", input, 0, inputs - 1)]
+        return StateSpace(self.A, self.B[:, columns], self.C[rows], self.D[rows][:, columns])
+
+
+def to_scipy(system: StateSpace, sample_time: float) -> signal.StateSpace:
+    """A ``dlti`` in state-space form, whose conversions to the other forms keep their accuracy."""
+    exported = signal.dlti(system.A, system.B, system.C, system.D, dt=sample_time)
+    # dbode calls to_tf, and SciPy's own multiplies out the zeros, which loses every digit by order 100.
+    # A subclass cannot mend that, as SciPy adds and multiplies only systems of the very same type.
+    exported.to_tf = partial(_scipy_transfer_function, exported)
+    exported.to_zpk = partial(_scipy_zeros_and_poles, exported)
+    return exported
 
 
 def to_control(
-    taps: np.ndarray, delays: Sequence[int], sample_time: float, inputs: Sequence[str], outputs: Sequence[str]
-) -> Any:
-    control, numerators = require("control", "control"), _numerators(taps, delays)
-    denominators = np.broadcast_to(np.eye(1, numerators.shape[-1]), numerators.shape)
+    system: StateSpace, sample_time: float, inputs: Sequence[str], outputs: Sequence[str]
+) -> object:
+    """A transfer function for one input and one output, and otherwise a state-space system.
+
+    Without Slycot, python-control cannot simulate a matrix of transfer functions.
+    """
+    control = require("control", "control")
     # python-control reserves the dot for the signals of subsystems.
-    inputs, outputs = ([name.replace(".", "_") for name in names] for names in (inputs, outputs))
-    return control.tf(numerators.tolist(), denominators.tolist(), sample_time, inputs=inputs, outputs=outputs)
+    names = {
+        "inputs": [name.replace(".", "_") for name in inputs],
+        "outputs": [name.replace(".", "_") for name in outputs],
+    }
+    if system.D.size > 1:
+        return control.ss(system.A, system.B, system.C, system.D, sample_time, **names)
+    numerators, denominator = _polynomials(system, input=0)
+    return control.tf(numerators[0], denominator, sample_time, **names)
 
 
-def _numerators(taps: np.ndarray, delays: Sequence[int]) -> np.ndarray:
-    """The taps from lag 0, as (outputs, inputs, lags)."""
-    if min(delays) < 0:
-        raise ValueError("a model with negative lags is not causal: to export it, fit again from delay 0")
-    numerators = np.zeros((*taps.shape[1:], max(delays) + len(taps)))
-    for channel, delay in enumerate(delays):
-        numerators[:, channel, delay : delay + len(taps)] = taps[:, :, channel].T
-    return numerators
+def _polynomials(system: StateSpace | signal.StateSpace, input: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each output's numerator and the common denominator, in falling powers of z.
+
+    A numerator is the denominator times the impulse response, so that of a FIR model is exactly its taps.
+    """
+    # LAPACK sees at once that an upper triangle, such as a transposed delay line, needs no iteration.
+    denominator = np.poly(system.A.T)
+    transition = sparse.csr_array(system.A)
+    state = system.B[:, input]
+    response = [system.D[:, input]]
+    for _ in range(len(state)):
+        response.append(system.C @ state)
+        state = transition @ state
+    numerators = signal.lfilter(denominator, 1.0, np.transpose(response))
+    # SciPy warns of leading zeros.
+    return numerators[:, numerators.any(axis=0).argmax() :], denominator
+
+
+def _scipy_transfer_function(system: signal.StateSpace, input: int = 0) -> signal.TransferFunction:
+    numerators, denominator = _polynomials(system, input)
+    converted = signal.dlti(1.0, denominator, dt=system.dt)
+    # The constructor would drop leading taps below 1e-14, whatever the signals' units.
+    converted.num = numerators[0] if len(numerators) == 1 else numerators
+    return converted
+
+
+def _scipy_zeros_and_poles(system: signal.StateSpace, input: int = 0) -> signal.ZerosPolesGain:
+    return _scipy_transfer_function(system, input).to_zpk()

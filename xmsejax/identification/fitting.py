@@ -35,12 +35,13 @@ def fit(
     at_rest: bool = False,
     offset: bool = True,
     holdout: float = 0.0,
-    sample_time: float = 1.0,
+    sample_time: float | None = None,
 ) -> Model:
     """Estimate the impulse response from inputs ``u`` to outputs ``y``.
 
     :param u: An array, list or pandas object with time along the first axis and a column for each input, or
-        a list of such records. NaN marks a missing sample.
+        a list of such records. NaN marks a missing sample. The rows of pandas objects are matched by their
+        index, and a time that is absent from it is a missing sample.
     :param y: The same for the outputs. Each is tuned by itself.
     :param order: The number of taps for each input. By default it comes from the data.
     :param delay: The first lag, or one for each input. Negative lags reveal feedback.
@@ -52,19 +53,21 @@ def fit(
     :param at_rest: The inputs were zero before each record, so its first rows can be used.
     :param offset: Estimate a constant in each output of each record.
     :param holdout: Keep this last share of each record out of the fit, and give ``model.validation`` on it.
-    :param sample_time: Scales the axes of responses and exported systems, and never the taps.
+    :param sample_time: Scales the axes of responses and exported systems, and never the taps. By default
+        it is the step of a time index, in seconds for dates and durations, and otherwise 1.
     """
     if order is not None:
         order = checks.as_count("order", order, 1, checks.MAX_ORDER)
     if noise_order is not None:
         noise_order = checks.as_count("noise_order", noise_order, 0, MAX_GIVEN_NOISE_ORDER)
-    sample_time, holdout = (
-        float(checks.as_floats(*pair, 0)) for pair in (("sample_time", sample_time), ("holdout", holdout))
-    )
+    all_inputs, all_outputs = as_experiment(u, y)
+    if sample_time is None:
+        sample_time = all_inputs.spacing.step if all_inputs.spacing else 1.0
+    sample_time = float(checks.as_floats("sample_time", sample_time, 0))
+    holdout = float(checks.as_floats("holdout", holdout, 0))
     checks.positive("sample_time", sample_time)
     if not 0 <= holdout < 1:
         raise ValueError(f"holdout must be a share from 0 up to 1, got {holdout}")
-    all_inputs, all_outputs = as_experiment(u, y)
     delays = _as_delays(delay, len(all_inputs.names))
     candidates = [_for_inputs(each, delays) for each in _as_candidates(estimator)]
     negative = max(0, -min(delays))

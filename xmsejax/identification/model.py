@@ -9,7 +9,7 @@ import numpy as np
 from xmsejax import _checks as checks
 from xmsejax.identification import export, onset, report, responses, validation
 from xmsejax.identification.output_fit import OutputFit
-from xmsejax.identification.records import Signals, as_experiment, as_signals, holds_records, is_pandas
+from xmsejax.identification.records import Signals, as_experiment, as_input, holds_records, is_pandas
 from xmsejax.identification.responses import FrequencyResponse, StepResponse
 from xmsejax.identification.validation import Validation
 
@@ -213,13 +213,13 @@ class Model:
         """
         if holds_records(u):
             return [self.predict(record) for record in u]
-        (inputs,) = as_signals("u", u, self._inputs).records
+        inputs, given = as_input(u, self._inputs)
         outputs = np.column_stack([fit.predict(inputs, self.delays, self.at_rest) for fit in self._fits])
         flat = self._outputs.flat and not (self._inputs.flat and np.ndim(u) == 2)
         if is_pandas(u):
             import pandas as pd
 
-            frame = pd.DataFrame(outputs, u.index, list(self.output_names))
+            frame = pd.DataFrame(outputs[given], u.index, list(self.output_names))
             return frame.iloc[:, 0] if flat else frame
         return outputs[:, 0] if flat else outputs
 
@@ -246,7 +246,7 @@ class Model:
     def validate(self, u: Any, y: Any, start: int = 0) -> Validation:
         """Score the predictions of ``y`` from row ``start`` on. Earlier rows supply the inputs' past."""
         inputs, outputs = as_experiment(u, y, self._inputs, self._outputs)
-        starts = [checks.as_count("start", start, 0, checks.MAX_SAMPLES)] * len(inputs.records)
+        starts = outputs.first_rows(checks.as_count("start", start, 0, checks.MAX_SAMPLES))
         return validation.validate(self, inputs, outputs, starts, same_records=False)
 
     def check_residuals(self, u: Any = None, y: Any = None) -> Any:
@@ -258,14 +258,21 @@ class Model:
             for index in range(len(self._fits))
         )
 
-    def to_scipy(self) -> Any:
-        """A ``scipy.signal.dlti`` in state-space form, without the offset."""
-        return export.to_scipy(self._taps, self.delays, self.sample_time)
+    def to_scipy(self, *, output: int | None = None, input: int | None = None) -> Any:
+        """A ``scipy.signal.dlti`` in state-space form, without the offset.
+
+        ``output`` and ``input`` pick one of each, counted from 0, as ``scipy.signal.dbode`` needs.
+        """
+        system = export.StateSpace.from_taps(self._taps, self.delays)
+        return export.to_scipy(system.select(output, input), self.sample_time)
 
     def to_control(self) -> Any:
-        """A python-control transfer function with the signals' names, without the offset."""
-        names = self.input_names, self.output_names
-        return export.to_control(self._taps, self.delays, self.sample_time, *names)
+        """A python-control system with the signals' names, without the offset.
+
+        It is a transfer function for one input and one output, and otherwise in state-space form.
+        """
+        system = export.StateSpace.from_taps(self._taps, self.delays)
+        return export.to_control(system, self.sample_time, self.input_names, self.output_names)
 
     @property
     def table(self) -> pd.DataFrame:

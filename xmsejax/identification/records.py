@@ -1,11 +1,15 @@
 """Users' signals, in any container, as checked arrays with time along the first axis."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from xmsejax import _checks as checks
+from xmsejax.identification.indexes import Spacing, match_rows
+from xmsejax.identification.timeline import spread
 
 MAX_CHANNELS = 64
 
@@ -19,6 +23,18 @@ class Signals(NamedTuple):
     """Whether the names are the user's."""
     flat: bool
     """Whether the user's arrays were one-dimensional."""
+    spacing: Spacing | None = None
+    """The sample time, if a pandas index stated one."""
+    given_rows: Sequence[np.ndarray | None] = ()
+    """For each record that was placed by an index, the row to which each of the user's rows went."""
+
+    def first_rows(self, start: int) -> list[int]:
+        """For each record, the row from which on it holds the user's rows ``start`` and later."""
+        given = self.given_rows or [None] * len(self.records)
+        return [
+            start if rows is None else max(int(rows[start:].min(initial=len(record))), 0)
+            for record, rows in zip(self.records, given, strict=True)
+        ]
 
 
 def is_pandas(values: Any) -> bool:
@@ -47,22 +63,76 @@ def as_signals(name: str, values: Any, like: Signals | None = None) -> Signals:
     for index in range(len(records), len(items)):
         records += _one_record(f"{name}[{index}]" if several else name, items[index], name, layout).records
     checks.as_count(f"the length of {name}", sum(map(len, records)), 1, checks.MAX_SAMPLES)
-    return layout._replace(records=records)
+    return Signals(records, layout.names, layout.named, layout.flat)
 
 
-def as_experiment(u: Any, y: Any, *like: Signals) -> tuple[Signals, Signals]:
-    """Inputs and outputs whose records match in number and length."""
-    inputs, outputs = as_signals("u", u, *like[:1]), as_signals("y", y, *like[1:])
+def as_experiment(u: object, y: object, *like: Signals) -> tuple[Signals, Signals]:
+    """Inputs and outputs whose records match row by row.
+
+    Pandas objects are matched by their indexes, and an array beside one shares its index. ``like`` is the
+    fitted inputs and outputs, whose columns and sample time these must have.
+    """
+    inputs = as_signals("u", u, *like[:1])
+    outputs = as_signals("y", y, *like[1:])
     if len(inputs.records) != len(outputs.records):
         raise ValueError(
             f"u holds {len(inputs.records)} record(s), but y holds {len(outputs.records)}: a list of arrays "
             "is a list of records; for several channels, use columns, with time along the first axis"
         )
-    for index, (left, right) in enumerate(zip(inputs.records, outputs.records, strict=True)):
-        if len(left) != len(right):
-            where = f"in record {index}, " if len(inputs.records) > 1 else ""
+    spacing = like[0].spacing if like else inputs.spacing
+    input_records = list(inputs.records)
+    output_records = list(outputs.records)
+    given_rows: list[np.ndarray | None] = [None] * len(output_records)
+    indexes = zip(_indexes(u, inputs), _indexes(y, outputs), strict=True)
+    for number, (u_index, y_index) in enumerate(indexes):
+        left = input_records[number]
+        right = output_records[number]
+        several = len(input_records) > 1
+        if (u_index is None or y_index is None) and len(left) != len(right):
+            where = f"in record {number}, " if several else ""
             raise ValueError(f"{where}u has {len(left)} samples, but y has {len(right)}")
-    return inputs, outputs
+        if u_index is None and y_index is None:
+            continue
+        suffix = f"[{number}]" if several else ""
+        y_side = (y_index, f"y{suffix}")
+        u_side = y_side if u_index is None else (u_index, f"u{suffix}")
+        match = match_rows(*u_side, *(u_side if y_index is None else y_side))
+        spacing = _common_spacing(u_side[1], match.spacing, spacing)
+        input_records[number] = spread(left, match.input_rows, match.length)
+        output_records[number] = spread(right, match.output_rows, match.length)
+        given_rows[number] = match.output_rows
+    return (
+        inputs._replace(records=input_records, spacing=spacing),
+        outputs._replace(records=output_records, given_rows=given_rows),
+    )
+
+
+def as_input(u: object, like: Signals) -> tuple[np.ndarray, np.ndarray | slice]:
+    """One record of a model's inputs on evenly spaced rows, and the rows among them that the user gave."""
+    inputs = as_signals("u", u, like)
+    (record,) = inputs.records
+    (index,) = _indexes(u, inputs)
+    if index is None:
+        return record, slice(None)
+    match = match_rows(index, "u", index, "u")
+    _common_spacing("u", match.spacing, like.spacing)
+    return spread(record, match.input_rows, match.length), match.input_rows
+
+
+def _indexes(values: Any, signals: Signals) -> list[pd.Index | None]:
+    """Each record's pandas index, if it has one."""
+    if isinstance(values, Signals):
+        return [None] * len(signals.records)
+    items = values if holds_records(values) else [values]
+    return [item.index if is_pandas(item) else None for item in items]
+
+
+def _common_spacing(name: str, found: Spacing | None, expected: Spacing | None) -> Spacing | None:
+    if found and expected and found.conflicts_with(expected):
+        raise ValueError(
+            f"the index of {name} has a sample time of {found}, where {expected} is expected: resample it"
+        )
+    return expected or found
 
 
 def _one_record(label: str, values: Any, symbol: str, like: Signals | None) -> Signals:

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ from typer.testing import CliRunner
 import xmsejax as xj
 from tests.cases import DATA, NOISE_VAR, ORDER, THETA0, U, regularized
 from xmsejax import _traces
-from xmsejax.cli import app
+from xmsejax.cli import app, cache, saving
 from xmsejax.cli.problem import built_in_example
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the measured records are not distributed")
@@ -145,12 +146,77 @@ def test_fit_takes_several_files_with_gaps_and_saves_the_taps(record, tmp_path):
     assert set(saved["input"]) == {"'=u"}
 
 
-def test_the_taps_overwrite_no_data(record, tmp_path):
-    (other := tmp_path / "other.csv").write_text("1,2\n")
+@pytest.fixture
+def no_work(monkeypatch):
+    """Any fit or experiment fails the test."""
+    monkeypatch.setattr("xmsejax.identification.fit", lambda *_, **__: pytest.fail("the work began"))
+    monkeypatch.setattr("xmsejax.experiments.ExcessMSEPaper.__init__", lambda *_: pytest.fail("it began"))
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "content"),
+    [
+        ("--taps", "mine.csv", "1,2\n"),
+        ("--taps", "mine.csv", "\nyears of notes\n"),
+        ("--taps", "mine.csv", "output,input,lag,tap,low,high\ny,u,0,1.0,0.5,1.5,my remark\n"),
+        ("--plot", "mine.svg", "<svg>a drawing</svg>"),
+    ],
+)
+def test_a_users_file_is_never_replaced(record, tmp_path, no_work, option, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(ValueError, match="holds something else"):
+        run("fit", record[0], "--input", 1, "--output", 2, option, tmp_path / name)
+    assert (tmp_path / name).read_text() == content
+
+
+def test_a_bad_target_is_found_before_the_work(record, tmp_path, no_work):
     (link := tmp_path / "link.csv").symlink_to(record[0])
-    for target, message in ((link, "an input file"), (other, "something else")):
+    for target, message in ((link, "an input file"), (tmp_path / ("n" * 300), "cannot be written")):
         with pytest.raises(ValueError, match=message):
             run("fit", record[0], "--input", 1, "--output", 2, "--taps", target)
+    (tmp_path / "figure_6.pdf").mkdir()
+    with pytest.raises(ValueError, match=r"figure_6\.pdf must name a file"):
+        run("reproduce", "--out", tmp_path)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".PDF", ".svg", ".eps", ".jpg"])
+def test_a_command_replaces_its_own_figure_and_no_other(tmp_path, suffix):
+    path = tmp_path / f"figure{suffix}"
+    versions = set()
+    for values in ([1, 2], [2, 1, 5]):
+        saving.save_figure(path, lambda values, axes: axes.plot(values), values, "title")
+        versions.add(path.read_bytes())
+    assert len(versions) == 2
+    Figure().savefig(path)
+    with pytest.raises(ValueError, match="holds something else"):
+        saving.check_figure_path(path)
+
+
+def test_reproduce_replaces_its_own_table_until_someone_edits_it(tmp_path):
+    table = tmp_path / "example_1.csv"
+    for _ in range(2):
+        run("reproduce", "example1", "--out", tmp_path)
+    table.write_text(edited := table.read_text() + "my own row\n")
+    with pytest.raises(ValueError, match="holds something else"):
+        run("reproduce", "example1", "--out", tmp_path)
+    assert table.read_text() == edited
+
+
+def test_a_failed_write_keeps_the_earlier_table_and_a_good_one_keeps_links_and_modes(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("no space left")
+
+    path = tmp_path / "taps.csv"
+    (link := tmp_path / "link.csv").symlink_to(path)
+    saving.write_csv("--taps", path, "ab", [(1, 2)])
+    path.chmod(0o600)
+    saving.write_csv("--taps", link, "ab", [(3, 4e-9)])
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        saving.write_csv("--taps", path, "ab", [(5, 6)])
+    assert path.read_text() == "a,b\n3,4e-09\n"
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert sorted(tmp_path.iterdir()) == [link, path]
 
 
 @pytest.mark.parametrize(
@@ -222,9 +288,58 @@ def test_stored_traces_give_the_same_result_and_damaged_ones_are_remade(tmp_path
     assert stored.stat().st_size > whole / 2
 
 
-def test_a_second_run_from_the_cache_prints_the_same_and_no_warning(record, tmp_path):
+def test_the_cache_heals_and_a_run_from_it_prints_the_same(record, tmp_path):
     command = [sys.executable, "-m", "xmsejax", "fit", record[0], "--input=1", "--output=2", "--kernel=none"]
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    program = [sys.executable, "-c", _COMPILE_ONE_PROGRAM]
+    subprocess.run(program, env=environment, check=True)
+    entries = list(tmp_path.glob("xmsejax/*-cache"))
+    assert entries
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert subprocess.run(program, env=environment, check=True, capture_output=True).stderr == b""
+    assert min(entry.stat().st_size for entry in entries) > 100
     first, second = (subprocess.run(command, capture_output=True, env=environment, check=True) for _ in "12")
     assert (second.stdout, second.stderr) == (first.stdout, b"")
+
+
+_COMPILE_ONE_PROGRAM = """
+import sys, jax
+from xmsejax.cli import app, main
+app.command("sine")(lambda: print(jax.jit(jax.numpy.sin)(1.0)))
+sys.argv[1:] = ["sine"]
+main()
+"""
+
+
+def test_the_cache_drops_its_least_recently_used_entries(tmp_path):
+    for name, last_use in (("a", 300), ("b", 100), ("c", 200)):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (last_use, 0))
+    cache.trim(tmp_path, 25)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "c"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+@pytest.mark.parametrize("moment", ["jax._src", "Compiling"])
+def test_ctrl_c_ends_a_command_while_it_imports_or_compiles(tmp_path, moment):
+    command = [sys.executable, "-X", "importtime", "-m", "xmsejax", "analyze", "--draws", "10000000"]
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_LOG_COMPILES": "1"}
+    # A test run in the background would pass on its own deafness to Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        next(line for line in process.stderr if moment in line)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    # The system ended it, so it waited for no computation.
+    assert process.returncode == -signal.SIGINT
+
+
+def test_a_command_imports_no_heavy_library_that_it_does_not_need(record):
+    program = (
+        "import sys, pathlib, xmsejax.cli, xmsejax.readers as readers;"
+        "readers.open_table(pathlib.Path(sys.argv[1])).read(0, 1);"
+        "print(*{'pandas', 'matplotlib', 'openpyxl', 'scipy.io', 'scipy.signal'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, record[0]], text=True).split() == []

@@ -8,7 +8,7 @@ from pathlib import Path
 import xmsejax
 
 LAYERS = [
-    "_autodiff _checks _extras _parallel _pytree _storage _tables _traces status",
+    "_autodiff _checks _extras _interrupt _parallel _pytree _storage _tables _traces status",
     "criteria design kernels loss priors",
     "solver",
     "estimators",

@@ -1,5 +1,9 @@
 """Does a tuned, regularized estimator beat least squares here, by how much, and why?"""
 
+from xmsejax._interrupt import let_ctrl_c_end_the_command
+
+let_ctrl_c_end_the_command()
+
 import jax
 
 jax.config.update("jax_enable_x64", True)

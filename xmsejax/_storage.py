@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,16 @@ def describe(structure: Any) -> str:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Whole or not at all, even if the process or the machine stops."""
+    """Whole or not at all, even if the process or the machine stops. Links and permissions are kept."""
+    path = path.resolve()
     temporary = path.with_name(uuid.uuid4().hex + UNFINISHED)
-    with temporary.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
+    try:
+        with temporary.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, temporary)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import warnings
 from typing import Annotated
 
 import jax
@@ -11,6 +10,7 @@ import typer
 
 from xmsejax import __version__, _traces
 from xmsejax.cli.analyze import analyze
+from xmsejax.cli.cache import reuse_compilations
 from xmsejax.cli.fit import fit
 from xmsejax.cli.reproduce import reproduce
 from xmsejax.cli.tune import tune
@@ -41,23 +41,13 @@ def _root(
     """Typer takes the options that belong to no command from this signature."""
 
 
-def _reuse_compilations() -> None:
-    """Compiling takes most of a first run. JAX's own settings for its cache take precedence."""
-    if jax.config.jax_compilation_cache_dir is None:
-        _traces.folder = platformdirs.user_cache_path("xmsejax") / "traces"
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("xmsejax"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-        # Older JAX logs a warning about versions for each program that it loads.
-        if jax.config.jax_logging_level == "NOTSET":
-            jax.config.update("jax_logging_level", "ERROR")
-
-
 def main() -> None:
     """Run the command, and report bad input in one line."""
     # Tracing makes many small objects, and collecting among them takes a tenth of a short run.
     gc.set_threshold(200_000)
-    _reuse_compilations()
+    if jax.config.jax_compilation_cache_dir is None:
+        _traces.folder = platformdirs.user_cache_path("xmsejax") / "traces"
+    reuse_compilations()
     try:
         app()
     except (ValueError, OSError) as error:

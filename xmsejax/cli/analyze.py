@@ -49,12 +49,17 @@ def analyze(
     The excess MSE (XMSE) explains it to first order, as the sum of the three columns before it.
     """
     saving.check_figure_path(plot, system, input_signal)
-    files = (system, system_column), (input_signal, input_column)
     hyper = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
-    case, weight = (
-        problem.load(*files, decimal, sheet, noise_var, kernel, hyper),
-        options.read_alpha(alpha or "1"),
+    case = problem.load(
+        problem.Source(system, system_column),
+        problem.Source(input_signal, input_column),
+        decimal,
+        sheet,
+        noise_var,
+        kernel,
+        hyper,
     )
+    weight = options.read_alpha(alpha or "1")
     names = map(options.read_criterion, ",".join(criterion or CRITERIA).split(","))
     estimators = {name.upper(): Regularized(case.kernel, name, weight) for name in names}
     if alpha is None and case.kernel.tuned:

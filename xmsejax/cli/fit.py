@@ -69,7 +69,9 @@ def fit(
         if plot and taps.resolve() == plot.resolve():
             raise ValueError("--taps and --plot are the same file")
     fixed = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
-    criterion, weight, delays = options.read_criterion(criterion), options.read_alpha(alpha), delay or [0]
+    criterion = options.read_criterion(criterion)
+    weight = options.read_alpha(alpha)
+    delays = delay or [0]
     estimators = _estimators(kernel or ["TC"], fixed, criterion, weight)
     # A gap longer than any delay keeps the two sides apart just as well at that length.
     longest_gap = max(map(abs, delays)) + 1
@@ -94,7 +96,7 @@ def fit(
         verdict.result()
 
     if taps:
-        saving.write_csv(taps, report.TAP_COLUMNS, report.tap_rows(model))
+        saving.write_csv("--taps", taps, report.TAP_COLUMNS, report.tap_rows(model))
     if plot:
         saving.save_figure(plot, plot_model, model, report.headline(model), (len(y.names), len(u.names)))
     if as_json:
@@ -104,7 +106,9 @@ def fit(
         _print_model(model, criterion.upper(), sample_time, time_notes)
 
 
-def _estimators(names: list[str], fixed: dict[str, float | None], criterion: str, alpha: Any) -> list[Any]:
+def _estimators(
+    names: list[str], fixed: dict[str, float | None], criterion: str, alpha: float | str
+) -> list[ML | Regularized]:
     names = [name.lower() for name in names]
     if names == ["none"]:
         return [ML()]

@@ -33,7 +33,8 @@ def build_kernel(name: str, **hyper: float | None) -> kernels.Kernel:
     """A kernel from its name in any letter case, with the given hyper-parameters fixed."""
     if name.lower() not in KERNELS:
         raise ValueError(f"unknown kernel {name!r}: use one of {KERNEL_NAMES}")
-    kind, fixed = KERNELS[name.lower()], {key: value for key, value in hyper.items() if value is not None}
+    kind = KERNELS[name.lower()]
+    fixed = {key: value for key, value in hyper.items() if value is not None}
     if foreign := fixed.keys() - kind().parameters.keys():
         raise ValueError(f"the {kind.__name__} kernel has no {' or '.join(sorted(foreign))}")
     return kind(**fixed)

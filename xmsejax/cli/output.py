@@ -1,13 +1,14 @@
 """Text, tables and JSON in the terminal."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
+lazy from rich.progress import track
 
 from xmsejax.comparison import COMPONENTS
 
@@ -19,6 +20,18 @@ _XMSE_HEADINGS = dict(
 def _console() -> Console:
     # Users' names stay text, and a narrow terminal never cuts digits off a number.
     return Console(markup=False, emoji=False, highlight=False, width=200)
+
+
+class _ConsoleWithCursor(Console):
+    """Ctrl-C ends a command on the spot, and a hidden cursor would stay hidden."""
+
+    def show_cursor(self, show: bool = True) -> bool:
+        return False
+
+
+def with_progress[T](items: Iterable[T], title: str) -> Iterable[T]:
+    """The items, with a progress bar on standard error."""
+    return track(items, title, console=_ConsoleWithCursor(stderr=True))
 
 
 def _printable(text: str) -> str:
@@ -58,6 +71,6 @@ def print_estimators(rows: Iterable[dict[str, Any]], source: str) -> None:
     print_table(headings, lines)
 
 
-def print_json(report: dict[str, Any]) -> None:
+def print_json(report: Mapping[str, object]) -> None:
     # JSON has no NaN or infinity, so they become null.
     print(json.dumps(json.loads(json.dumps(report), parse_constant=lambda _: None), indent=2))

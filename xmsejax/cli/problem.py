@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from typer import Option
@@ -35,6 +35,13 @@ Seed = Annotated[int, Option(min=0, help="The seed of the simulated noise.")]
 EstimateNoise = Annotated[bool, Option("--estimate-noise", help="Estimate each draw's noise variance.")]
 
 
+class Source(NamedTuple):
+    """A file, and the column to take from it, as far as the user gave them."""
+
+    file: Path | None
+    column: str | None
+
+
 class Problem(NamedTuple):
     source: str
     theta0: np.ndarray
@@ -46,9 +53,13 @@ class Problem(NamedTuple):
         return "{}: {order} taps, {samples} samples, kernel {kernel}".format(self.source, **self.settings)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        sizes = {"order": self.design.order, "samples": int(self.design.n_samples)}
-        return sizes | {"noise_var": float(self.design.noise_var), "kernel": str(self.kernel)}
+    def settings(self) -> dict[str, object]:
+        return {
+            "order": self.design.order,
+            "samples": int(self.design.n_samples),
+            "noise_var": float(self.design.noise_var),
+            "kernel": str(self.kernel),
+        }
 
 
 def built_in_example() -> tuple[np.ndarray, np.ndarray]:
@@ -69,19 +80,20 @@ def _sheet_of_each(files: list[Path], sheets: list[str]) -> Sequence[str | None]
 
 
 def load(
-    system: tuple[Path | None, str | None],
-    input_signal: tuple[Path | None, str | None],
+    system: Source,
+    input_signal: Source,
     decimal: str | None,
     sheets: list[str] | None,
     noise_var: float,
     kernel: str | None,
     hyper: dict[str, float | None],
 ) -> Problem:
-    """The problem in two files, each given with its column, or else the built-in one."""
-    if system[0] and input_signal[0]:
-        first, second = _sheet_of_each([system[0], input_signal[0]], sheets or [])
-        source, theta0 = system[0].name, open_table(system[0], decimal, first).vector(system[1])
-        u = open_table(input_signal[0], decimal, second).vector(input_signal[1])
+    """The problem in two files, or else the built-in one."""
+    if system.file and input_signal.file:
+        system_sheet, input_sheet = _sheet_of_each([system.file, input_signal.file], sheets or [])
+        source = system.file.name
+        theta0 = open_table(system.file, decimal, system_sheet).vector(system.column)
+        u = open_table(input_signal.file, decimal, input_sheet).vector(input_signal.column)
         if len(u) < len(theta0):
             raise ValueError(
                 f"--input-signal has {len(u):,} samples, and least squares needs at least as many as the "
@@ -90,8 +102,10 @@ def load(
     elif any(system + input_signal) or sheets:
         raise ValueError("give both --system and --input-signal, or neither for the built-in example")
     else:
-        source, (theta0, u) = "Built-in example", built_in_example()
+        source = "Built-in example"
+        theta0, u = built_in_example()
         if kernel is None:
-            kernel, hyper["decay"] = "SS", 0.95 if hyper["decay"] is None else hyper["decay"]
+            kernel = "SS"
+            hyper["decay"] = 0.95 if hyper["decay"] is None else hyper["decay"]
     prior = options.build_kernel(kernel or "TC", **hyper)
     return Problem(source, theta0, Design.fir(u, len(theta0), noise_var), prior)

@@ -4,20 +4,18 @@ import inspect
 import itertools
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-from rich.console import Console
-from rich.progress import track
 from typer import Argument, Option
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
-from xmsejax.cli import output
+from xmsejax.cli import output, saving
 from xmsejax.plots import plot_boxes
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy from xmsejax.experiments import ExcessMSEPaper, gaussian_mle
 
 _DIFFERENCE = "MSE minus that of least squares"
-_FIGURES: dict[str, dict[str, Any]] = {
+_FIGURES: dict[str, dict[str, str]] = {
     "figure_1": {"ylabel": "squared error"},
     "figure_2": {"ylabel": _DIFFERENCE, "xlabel": "N", "yscale": "symlog"},
     "figure_3": {"ylabel": "average FIT"},
@@ -25,6 +23,7 @@ _FIGURES: dict[str, dict[str, Any]] = {
     "figure_5": {"ylabel": "average FIT"},
     "figure_6": {"ylabel": _DIFFERENCE},
 }
+_FIGURE_SUFFIXES = (".png", ".pdf")
 _TABLES = ["motivating_example", "example_1", "example_2", *(f"table_{number}" for number in range(1, 6))]
 EXPERIMENTS = (*_TABLES, *_FIGURES, "gaussian_mle")
 _STAND_INS = ("motivating_example", "table_1", "table_4", "figure_1")
@@ -40,14 +39,11 @@ def reproduce(
     seed: Annotated[int, Option(min=0, help="The seed of the systems, inputs and noise.")] = 0,
 ) -> None:
     """Compute the papers' examples, tables and figures afresh, and print ours beside theirs."""
-    from xmsejax.experiments import ExcessMSEPaper, gaussian_mle
-
-    names, folder = _select(experiment), out or _new_folder()
-    if folder.is_file():
-        raise ValueError(f"--out {folder} is a file, and must name a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    bars = Console(stderr=True)
-    paper = ExcessMSEPaper(seed, lambda items, title: track(items, title, console=bars))
+    names = _select(experiment)
+    path = out or _new_folder()
+    figures = [name + suffix for name in names if name in _FIGURES for suffix in _FIGURE_SUFFIXES]
+    folder = saving.ResultsFolder(path, [f"{name}.csv" for name in names] + figures)
+    paper = ExcessMSEPaper(seed, output.with_progress)
     for name in names:
         compute = gaussian_mle.example if name == "gaussian_mle" else getattr(paper, name)
         frame = compute(seed) if name == "gaussian_mle" else compute()
@@ -56,13 +52,15 @@ def reproduce(
         output.print_line(f"{title}. {caption}", "bold")
         if name in _STAND_INS:
             output.print_line("The authors' system is not published: this is another of its kind.")
-        frame.to_csv(folder / f"{name}.csv")
+        folder.write(f"{name}.csv", frame.to_csv().encode())
         if name in _FIGURES:
-            _save_figure(folder / name, frame, _FIGURES[name])
+            figure = _draw(frame, _FIGURES[name])
+            for suffix in _FIGURE_SUFFIXES:
+                folder.write(name + suffix, saving.render(figure, suffix))
         else:
             # Nullable counts would show as <NA>.
             print(frame.astype(float).to_string(float_format="{:.4g}".format, na_rep=""), end="\n\n")
-    output.print_line(f"Written to {folder}")
+    output.print_line(f"Written to {path}")
 
 
 def _select(experiment: str) -> list[str]:
@@ -81,10 +79,8 @@ def _new_folder() -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def _save_figure(stem: Path, samples: pd.DataFrame, settings: dict[str, Any]) -> None:
+def _draw(samples: pd.DataFrame, settings: dict[str, str]) -> Figure:
     """With several levels of columns, each name on the first gets a panel."""
-    from matplotlib.figure import Figure
-
     panels = (
         {name: samples[name] for name in samples.columns.unique(0)} if samples.columns.nlevels > 1 else {}
     )
@@ -98,5 +94,4 @@ def _save_figure(stem: Path, samples: pd.DataFrame, settings: dict[str, Any]) ->
         axes.label_outer()
         if axes is not row[-1] and (legend := axes.get_legend()):
             legend.remove()
-    for suffix in (".png", ".pdf"):
-        figure.savefig(stem.with_suffix(suffix))
+    return figure

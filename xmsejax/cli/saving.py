@@ -1,55 +1,148 @@
-"""Tables and figures saved as files, without overwriting a user's data."""
+"""Tables and figures saved as files. A command replaces only what it wrote itself, and never by halves."""
 
 import csv
+import hashlib
+import io
+import os
+import re
+import signal
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
+lazy from matplotlib.figure import Figure
+
+from xmsejax._storage import write_whole
 from xmsejax.plots._axes import figure_size
 
-_FIGURE_SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
+_SIGNATURE = "Drawn by the xmsejax command"
+# Where each format keeps the name of the program that made it.
+_SIGNED: dict[str, dict[str, dict[str, str]]] = {
+    ".png": {"metadata": {"Software": _SIGNATURE}},
+    **{suffix: {"metadata": {"Creator": _SIGNATURE}} for suffix in (".pdf", ".svg", ".eps")},
+    **{suffix: {"pil_kwargs": {"comment": _SIGNATURE}} for suffix in (".jpg", ".jpeg")},
+}
 
 
-def _check_target(option: str, path: Path, inputs: Iterable[Path | None]) -> None:
+def check_target(
+    option: str, path: Path, is_ours: Callable[[bytes], bool], inputs: Iterable[Path | None] = ()
+) -> None:
+    """Refuse a path that cannot be written, or that holds anything but the command's earlier output."""
     if path.exists() and any(source and source.exists() and path.samefile(source) for source in inputs):
         raise ValueError(f"{option} {path} would overwrite an input file")
-    if path.is_dir() or not path.parent.is_dir():
+    if _is_stream(path):
+        return
+    folder = path.resolve().parent
+    if path.is_dir() or not folder.is_dir():
         raise ValueError(f"{option} {path} must name a file in an existing folder")
+    if path.exists():
+        if (content := path.read_bytes()) and not is_ours(content):
+            raise ValueError(
+                f"{option} {path} would overwrite a file that holds something else: "
+                "move it, or give another name"
+            )
+        if not os.access(path, os.W_OK):
+            raise ValueError(f"{option} {path} is read-only")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+        # This finds a name that the file system refuses.
+        if not os.path.lexists(path):
+            path.touch(exist_ok=False)
+            path.unlink()
+    except OSError as error:
+        raise ValueError(f"{option} {path} cannot be written: {error.strerror}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo()
+
+
+def _write(path: Path, content: bytes) -> None:
+    if _is_stream(path):
+        path.write_bytes(content)
+        return
+    # Ctrl-C otherwise ends a command on the spot, which would leave the unfinished copy behind.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        write_whole(path, content)
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def check_csv_path(option: str, path: Path, headings: Sequence[str], *inputs: Path) -> None:
-    """Refuse, before any work, to overwrite anything but an earlier table with the same headings."""
-    _check_target(option, path, inputs)
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.readline(1000).strip() not in (b"", ",".join(headings).encode()):
-                raise ValueError(f"{option} {path} would overwrite a file that holds something else")
+    """``check_target`` for a table: an earlier one has the same headings, and a number last in each row."""
+
+    def is_ours(content: bytes) -> bool:
+        first, *rows = content.splitlines()
+        ends_in_number = re.compile(rb".*,(-?[\d.]+(e[-+]\d+)?|nan|-?inf)").fullmatch
+        return first == ",".join(headings).encode() and all(map(ends_in_number, rows))
+
+    check_target(option, path, is_ours, inputs)
 
 
-def write_csv(path: Path, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    def inert(cell: Any) -> Any:
+def write_csv(option: str, path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    def inert(cell: object) -> object:
         # A spreadsheet would run a name such as =A1 as a formula.
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell
 
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([headings, *(map(inert, row) for row in rows)])
+    text = io.StringIO()
+    csv.writer(text).writerows([headings, *(map(inert, row) for row in rows)])
+    # A file may have appeared there while the command ran.
+    check_csv_path(option, path, headings)
+    _write(path, text.getvalue().encode())
 
 
 def check_figure_path(path: Path | None, *inputs: Path | None) -> None:
-    """Refuse, before any work, a path that cannot take a figure or that would overwrite data."""
+    """``check_target`` for ``--plot``: an earlier figure is known by the signature in its metadata."""
     if path is None:
         return
-    _check_target("--plot", path, inputs)
-    if path.suffix.lower() not in _FIGURE_SUFFIXES:
-        raise ValueError(f"--plot {path} must end in one of {', '.join(_FIGURE_SUFFIXES)}")
+    if path.suffix.lower() not in _SIGNED:
+        raise ValueError(f"--plot {path} must end in one of {', '.join(_SIGNED)}")
+    check_target("--plot", path, lambda content: _SIGNATURE.encode() in content, inputs)
+
+
+def render(figure: Figure, suffix: str) -> bytes:
+    """A figure as the content of a file with this suffix."""
+    content = io.BytesIO()
+    figure.savefig(content, format=suffix[1:], **_SIGNED[suffix])  # type: ignore[arg-type]
+    return content.getvalue()
 
 
 def save_figure(
-    path: Path, plot: Callable[[Any, Any], Any], result: Any, title: str, grid: tuple[int, int] = (1, 1)
+    path: Path, plot: Callable[..., object], result: object, title: str, grid: tuple[int, int] = (1, 1)
 ) -> None:
-    from matplotlib.figure import Figure
-
+    """Save what ``plot(result, axes)`` draws on a grid of axes."""
     figure = Figure(figsize=figure_size(*grid), dpi=150, layout="constrained")
     plot(result, figure.subplots(*grid))
     figure.suptitle(title, parse_math=False, fontsize="medium")
-    figure.savefig(path)
+    content = render(figure, path.suffix.lower())
+    check_figure_path(path)
+    _write(path, content)
+
+
+class ResultsFolder:
+    """A folder that lists the checksums of the files written to it, so as to replace those and no others."""
+
+    def __init__(self, path: Path, names: Iterable[str]) -> None:
+        """Make the folder, and check that files of these names can be written there."""
+        if path.is_file():
+            raise ValueError(f"--out {path} is a file, and must name a folder")
+        path.mkdir(parents=True, exist_ok=True)
+        self._path = path
+        self._checksums = path / ".xmsejax-checksums"
+        for name in names:
+            check_target("--out", path / name, self._is_ours)
+
+    def write(self, name: str, content: bytes) -> None:
+        check_target("--out", self._path / name, self._is_ours)
+        # The checksum goes first, so that an interruption leaves no file unlisted.
+        with self._checksums.open("ab") as checksums:
+            checksums.write(_checksum(content) + b"\n")
+        _write(self._path / name, content)
+
+    def _is_ours(self, content: bytes) -> bool:
+        return self._checksums.exists() and _checksum(content) in self._checksums.read_bytes()
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

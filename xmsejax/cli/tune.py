@@ -1,7 +1,7 @@
 """``xmsejax tune``: the best alpha for a known system."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 from typer import Option
@@ -41,24 +41,44 @@ def tune(
     Alpha weights the criterion's penalty: 1 is classical, and less regularizes less.
     """
     saving.check_figure_path(plot, system, input_signal)
-    files = (system, system_column), (input_signal, input_column)
     hyper = {"decay": decay, "correlation": correlation, "length": length, "scale": scale}
-    case = problem.load(*files, decimal, sheet, noise_var, kernel, hyper)
+    case = problem.load(
+        problem.Source(system, system_column),
+        problem.Source(input_signal, input_column),
+        decimal,
+        sheet,
+        noise_var,
+        kernel,
+        hyper,
+    )
     if not case.kernel.tuned:
         raise ValueError(f"alpha has no effect on {case.kernel}, which has nothing left to tune")
     estimator = Regularized(case.kernel, options.read_criterion(criterion))
-    sampling: dict[str, Any] = {
-        "theta0": case.theta0,
-        "design": case.design,
-        "draws": draws,
-        "estimate_noise": estimate_noise,
-    }
-    tuned = jax.device_get(tune_alpha(estimator, objective=objective, key=seed, **sampling))
-    status, alpha = Status(int(tuned.status)), float(tuned.alpha)
+    tuned = tune_alpha(
+        estimator,
+        case.theta0,
+        case.design,
+        objective=objective,
+        draws=draws,
+        key=seed,
+        estimate_noise=estimate_noise,
+    )
+    tuned = jax.device_get(tuned)
+    status = Status(int(tuned.status))
+    alpha = float(tuned.alpha)
     if status >= Status.NOT_DIFFERENTIABLE:
         raise ValueError(f"alpha could not be tuned: {status.message}")
     # Fresh draws judge the choice without flattering it.
-    classical, best = (delta_mse(estimator.with_alpha(a), key=seed + 1, **sampling) for a in (1.0, alpha))
+    judge = partial(
+        delta_mse,
+        theta0=case.theta0,
+        design=case.design,
+        draws=draws,
+        key=seed + 1,
+        estimate_noise=estimate_noise,
+    )
+    classical = judge(estimator.with_alpha(1.0))
+    best = judge(estimator.with_alpha(alpha))
     mse_ml = float(best.mse_ml)
     by = "" if objective == "delta_mse" else f" by {objective}"
     verdict = f"The best alpha{by} is {alpha:.3g}: MSE {best.value / mse_ml:+.1%} against least squares."
@@ -71,7 +91,7 @@ def tune(
         level = None if "limit" in objective else mse_ml
         saving.save_figure(plot, partial(plot_tuning, mse_ml=level), tuned, case.title)
     if as_json:
-        report: dict[str, Any] = {
+        report: dict[str, object] = {
             "criterion": estimator.criterion.name,
             "objective": objective,
             "status": status.name,
@@ -82,7 +102,7 @@ def tune(
         output.print_json(case.settings | report | {"verdict": verdict})
         return
     output.print_line(case.title)
-    rows: list[dict[str, Any]] = [{"estimator": LEAST_SQUARES, "mse": mse_ml}]
+    rows: list[dict[str, object]] = [{"estimator": LEAST_SQUARES, "mse": mse_ml}]
     for a, sampled in ((1, classical), (alpha, best)):
         numbers = {"mse": sampled.mse, "delta_mse": sampled.value, "std_error": sampled.std_error}
         rows.append({"estimator": f"{criterion.upper()}, alpha {a:.3g}"} | jax.device_get(numbers))

@@ -1,17 +1,11 @@
 """What the figures share."""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
 
 
 def or_new(axes: Axes | None) -> Axes:
-    from matplotlib.axes import Axes
-
     if axes is None:
-        from matplotlib import pyplot
-
         return pyplot.subplots(layout="constrained")[1]
     if not isinstance(axes, Axes):
         raise ValueError(f"axes must be one matplotlib Axes, got {type(axes).__name__}")
@@ -22,6 +16,6 @@ def figure_size(rows: int, columns: int) -> tuple[int, int]:
     return 4 + 3 * columns, 2 + 2 * rows
 
 
-def check_result(name: str, value: Any, kind: type, source: str) -> None:
+def check_result(name: str, value: object, kind: type, source: str) -> None:
     if not isinstance(value, kind):
         raise ValueError(f"{name} must be the result of {source}, got {type(value).__name__}")

@@ -1,34 +1,30 @@
 """Box plots of a table's columns."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from xmsejax.plots._axes import or_new
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-def plot_boxes(samples: Any, axes: Axes | None = None) -> Axes:
+def plot_boxes(samples: object, axes: Axes | None = None) -> Axes:
     """A box for each column, with a diamond at its mean. Two-level columns give groups of coloured boxes.
 
     ``samples`` is a DataFrame, or what makes one, such as a matrix or a dict of columns.
     """
-    import pandas as pd
-
     try:
-        samples = pd.DataFrame(samples).astype(float)
+        table = pd.DataFrame(samples).astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"samples must be a table of numbers: {error}") from None
-    if samples.empty:
+    if table.empty:
         raise ValueError("samples is empty")
-    axes, columns = or_new(axes), samples.columns
-    groups, series = columns.unique(0), columns.unique(1) if columns.nlevels > 1 else [None]
+    axes = or_new(axes)
+    groups = table.columns.unique(0)
+    series = table.columns.unique(1) if table.columns.nlevels > 1 else [None]
     width = 0.7 / len(series)
     for index, name in enumerate(series):
         axes.boxplot(
-            [samples[group if name is None else (group, name)].dropna() for group in groups],
+            [table[group if name is None else (group, name)].dropna() for group in groups],
             positions=np.arange(len(groups)) + (index - (len(series) - 1) / 2) * width,
             widths=0.8 * width,
             patch_artist=True,

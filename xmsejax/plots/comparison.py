@@ -1,14 +1,10 @@
 """Figures of estimators compared on a known system."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from xmsejax.comparison import Comparison
 from xmsejax.plots._axes import check_result, or_new
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _COMPONENT_LABELS = {
     "squared_bias": "squared bias",
@@ -20,7 +16,8 @@ _COMPONENT_LABELS = {
 def plot_comparison(comparison: Comparison, axes: Axes | None = None) -> Axes:
     """Each estimator's XMSE components, their sum, and its simulated difference from least squares."""
     check_result("comparison", comparison, Comparison, "compare")
-    axes, rows = or_new(axes), comparison.rows[1:]
+    axes = or_new(axes)
+    rows = comparison.rows[1:]
     places = np.arange(len(rows))
 
     def column(name: str) -> np.ndarray:

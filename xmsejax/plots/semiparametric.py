@@ -1,16 +1,15 @@
 """Where the Gaussian MLE or weighted least squares wins, over the shape of the noise."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
+from jax.typing import ArrayLike
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import ListedColormap
+lazy from matplotlib.patches import Patch
 
 from xmsejax import _checks as checks
 from xmsejax.plots._axes import or_new
 from xmsejax.semiparametric import Winner, winners
 from xmsejax.semiparametric.model import Moment
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _REGIONS = {
     Winner.TIE: ("#b8e0c8", "they tie"),
@@ -25,19 +24,18 @@ _CELLS = 320
 def plot_winners(
     mean: Moment,
     variance: Moment,
-    theta0: Any,
-    x: Any,
+    theta0: ArrayLike,
+    x: ArrayLike,
     axes: Axes | None = None,
     *,
     skewness: tuple[float, float] = (-4.0, 4.0),
     kurtosis: tuple[float, float] = (1.0, 20.0),
 ) -> Axes:
     """Which estimator has the smaller covariance, over the given ranges of skewness and kurtosis."""
-    from matplotlib.colors import ListedColormap
-    from matplotlib.patches import Patch
-
-    across, up = _cell_centres("skewness", skewness), _cell_centres("kurtosis", kurtosis)
-    grid, axes = np.asarray(winners(mean, variance, theta0, x, across, up)), or_new(axes)
+    across = _cell_centres("skewness", skewness)
+    up = _cell_centres("kurtosis", kurtosis)
+    grid = np.asarray(winners(mean, variance, theta0, x, across, up))
+    axes = or_new(axes)
     colours = ListedColormap([_REGIONS[winner][0] for winner in Winner])
     axes.pcolormesh(across, up, grid, cmap=colours, vmin=-0.5, vmax=len(Winner) - 0.5, rasterized=True)
     right = np.linspace(0, max(skewness[1], 0), 100)
@@ -58,7 +56,7 @@ def plot_winners(
     return axes
 
 
-def _cell_centres(name: str, limits: Any) -> np.ndarray:
+def _cell_centres(name: str, limits: tuple[float, float]) -> np.ndarray:
     ends = checks.as_floats(name, limits, 1)
     if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
         raise ValueError(f"{name} must be a finite range (low, high), got {limits!r:.60}")

@@ -1,14 +1,10 @@
 """How alpha changes an estimator's worth."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from xmsejax.plots._axes import check_result, or_new
 from xmsejax.tuning import TunedAlpha
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def plot_tuning(tuned: TunedAlpha, axes: Axes | None = None, *, mse_ml: float | None = None) -> Axes:
@@ -16,8 +12,11 @@ def plot_tuning(tuned: TunedAlpha, axes: Axes | None = None, *, mse_ml: float | 
     check_result("tuned", tuned, TunedAlpha, "tune_alpha")
     if np.ndim(tuned.alpha):
         raise ValueError("tuned must be the result of one problem, outside vmap")
-    axes, level = or_new(axes), 0.0 if mse_ml is None else mse_ml
-    grid, values, best = np.asarray(tuned.grid), np.asarray(tuned.grid_values), float(tuned.value)
+    axes = or_new(axes)
+    level = 0.0 if mse_ml is None else mse_ml
+    grid = np.asarray(tuned.grid)
+    values = np.asarray(tuned.grid_values)
+    best = float(tuned.value)
     place = np.searchsorted(grid, tuned.alpha)
     axes.semilogx(np.insert(grid, place, tuned.alpha), level + np.insert(values, place, best), ".-")
     axes.axhline(level, color="gray", linestyle="--", label="least squares")

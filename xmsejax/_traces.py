@@ -10,8 +10,8 @@ from typing import Any
 
 import jax
 
-from xmsejax import _checks as checks
-from xmsejax._storage import describe, write_whole
+from xmsejax._internal import checks
+from xmsejax._internal.storage import describe, write_whole
 
 folder: Path | None = None
 """Only the command line sets this: a key tells the package's own functions apart, but not a user's."""

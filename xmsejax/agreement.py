@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
+from xmsejax._internal.display import Scalars
 from xmsejax._pytree import record
-from xmsejax._tables import Scalars
 from xmsejax.design import check_limit
 from xmsejax.estimators.problems import DOUBTFUL_CONDITION
 from xmsejax.kernels.base import Kernel, check_kernel

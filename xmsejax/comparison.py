@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from xmsejax import _checks as checks
-from xmsejax._parallel import Threads
+from xmsejax._internal import checks
+from xmsejax._internal.parallel import Threads
 from xmsejax.delta import delta_mse
 from xmsejax.design import Design
 from xmsejax.estimators import Estimator

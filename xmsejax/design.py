@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import borrow_derivative, differentiable_if, zero_non_finite
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import borrow_derivative, differentiable_if, zero_non_finite
+from xmsejax._internal.display import Scalars
 from xmsejax._pytree import record
-from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.status import Status, flag, worst
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.agreement import unit_scale_matrix
 from xmsejax.design import Design
 from xmsejax.estimators import Regularized

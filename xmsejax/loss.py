@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 
 
 def check_weight(weight: Any, order: int) -> tuple[checks.Numbers, checks.Numbers]:

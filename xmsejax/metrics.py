@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 
 
 def fit_percent(estimate: Any, truth: Any) -> jax.Array:

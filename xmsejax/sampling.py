@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import zero_non_finite
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import zero_non_finite
 from xmsejax.design import Design
 from xmsejax.estimators.estimate import estimated_noise_var
 from xmsejax.estimators.problems import Statistics

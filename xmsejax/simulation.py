@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import nan_unless, refuse_derivatives
-from xmsejax._parallel import on_cpu, on_every_core
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import nan_unless, refuse_derivatives
+from xmsejax._internal.display import Scalars
+from xmsejax._internal.parallel import on_cpu, on_every_core
 from xmsejax._pytree import record
-from xmsejax._tables import Scalars
 from xmsejax.design import Design
 from xmsejax.estimators.kinds import Estimator
 from xmsejax.estimators.rays import column_sum

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from xmsejax import _checks as checks
-from xmsejax._extras import require
+from xmsejax._internal import checks
+from xmsejax._internal.extras import require
 from xmsejax.design import check_regressors
 from xmsejax.estimators import Regularized
 from xmsejax.identification.solution import solve_triangle

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from xmsejax._autodiff import nan_unless
-from xmsejax._checks import namespace
+from xmsejax._internal.autodiff import nan_unless
+from xmsejax._internal.checks import namespace
 
 
 class Status(enum.IntEnum):

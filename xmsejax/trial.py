@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax._pytree import record
 from xmsejax.design import Design, check_system
 from xmsejax.estimators.kinds import Estimator, Regularized, check_estimator

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import refuse_derivatives
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import refuse_derivatives
+from xmsejax._internal.display import Scalars
 from xmsejax._pytree import record
-from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.delta import delta_mse
 from xmsejax.design import Design

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import differentiable_if
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import differentiable_if
+from xmsejax._internal.display import Scalars
 from xmsejax._pytree import record
-from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.criteria import Criterion
 from xmsejax.design import Design, check_limit, check_system, ml_covariance

@@ -8,7 +8,7 @@ import numpy as np
 from typer import Argument, Option
 
 from xmsejax import ML, Gain, Model, Regularized, identification
-from xmsejax._parallel import Threads
+from xmsejax._internal.parallel import Threads
 from xmsejax.cli import options, output, saving
 from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.identification import report

@@ -12,7 +12,7 @@ from pathlib import Path
 
 lazy from matplotlib.figure import Figure
 
-from xmsejax._storage import write_whole
+from xmsejax._internal.storage import write_whole
 from xmsejax.plots._axes import figure_size
 
 _SIGNATURE = "Drawn by the xmsejax command"

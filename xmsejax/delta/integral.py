@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from xmsejax._checks import Numbers
+from xmsejax._internal.checks import Numbers
 from xmsejax.delta.points import replicate
 from xmsejax.design import ml_error_root
 from xmsejax.estimators.regularizers import as_shrinker

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import differentiable_if, nan_unless, refuse_derivatives
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import differentiable_if, nan_unless, refuse_derivatives
+from xmsejax._internal.display import Scalars
 from xmsejax._pytree import record
-from xmsejax._tables import Scalars
 from xmsejax._traces import stored_jit
 from xmsejax.delta import slopes
 from xmsejax.delta.integral import Budget, Integral, integrate, warm_up

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 
-from xmsejax._parallel import each_row, on_cpu
+from xmsejax._internal.parallel import each_row, on_cpu
 from xmsejax.estimators import interpolation
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.lattice import Lattice, suits_lattice, tabulate

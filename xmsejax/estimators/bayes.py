@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.design import ml_covariance, ml_error_root
 from xmsejax.estimators import posterior
 from xmsejax.estimators.functions import as_pytree, name_of, needs_more

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import borrow_derivative, differentiable_if, zero_non_finite
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import borrow_derivative, differentiable_if, zero_non_finite
+from xmsejax._internal.display import Scalars
 from xmsejax._pytree import record
-from xmsejax._tables import Scalars
 from xmsejax.design import check_regressors, qr, require_full_rank, reveal_rank
 from xmsejax.estimators.explicit import ML
 from xmsejax.estimators.kinds import Estimator, Regularized, check_estimator

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xmsejax import _checks as checks
-from xmsejax._parallel import on_cpu
+from xmsejax._internal import checks
+from xmsejax._internal.parallel import on_cpu
 from xmsejax.design import ml_covariance
 from xmsejax.estimators.batch import Shifter
 from xmsejax.estimators.functions import as_pytree, name_of, needs_more

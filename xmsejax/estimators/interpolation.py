@@ -12,7 +12,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from xmsejax._parallel import fill_rows, on_cpu
+from xmsejax._internal.parallel import fill_rows, on_cpu
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.lattice import SEGMENT, Lattice, coordinates, shape_of
 from xmsejax.estimators.problems import Statistics

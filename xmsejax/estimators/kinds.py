@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax._pytree import Pytree
 from xmsejax.criteria import Criterion, as_criterion
 from xmsejax.kernels.base import Kernel, check_kernel

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
-from xmsejax._parallel import fill_rows
+from xmsejax._internal.parallel import fill_rows
 from xmsejax.estimators.kinds import Regularized
 from xmsejax.estimators.problems import DOUBTFUL_CONDITION, Statistics
 from xmsejax.estimators.rays import SpectralRay, Spectrum

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from xmsejax._parallel import on_cpu
+from xmsejax._internal.parallel import on_cpu
 from xmsejax.criteria import Terms
 from xmsejax.estimators.problems import Limit, Problem, Statistics, rounding_lift, rounding_scales
 

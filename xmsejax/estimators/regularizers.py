@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from xmsejax._autodiff import borrow_derivative, differentiable_if
+from xmsejax._internal.autodiff import borrow_derivative, differentiable_if
 from xmsejax.estimators import batch
 from xmsejax.estimators.kinds import Estimator, Regularized
 from xmsejax.estimators.problems import Limit, Moments, Problem, Statistics

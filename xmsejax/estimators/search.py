@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._parallel import each_row
+from xmsejax._internal.parallel import each_row
 from xmsejax.criteria import eb
 from xmsejax.estimators.chart import Chart
 from xmsejax.estimators.kinds import Regularized

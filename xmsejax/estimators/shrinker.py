@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from xmsejax._parallel import each_row, on_cpu
+from xmsejax._internal.parallel import each_row, on_cpu
 from xmsejax.estimators.batch import Shifter
 from xmsejax.estimators.kinds import Estimator
 from xmsejax.estimators.problems import Problem, Statistics

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xmsejax import semiparametric
-from xmsejax._parallel import Threads
+from xmsejax._internal.parallel import Threads
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 lazy from scipy import signal, sparse
 
-from xmsejax import _checks as checks
-from xmsejax._extras import require
+from xmsejax._internal import checks
+from xmsejax._internal.extras import require
 
 # Both libraries hold A as a dense matrix, which at this size takes 800 MB.
 MAX_STATES = 10_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.estimators import ML, Estimator, Regularized
 from xmsejax.estimators.kinds import check_estimator
 from xmsejax.identification.excitation import describe_steps

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.identification import export, onset, report, responses, validation
 from xmsejax.identification.output_fit import OutputFit
 from xmsejax.identification.records import Signals, as_experiment, as_input, holds_records, is_pandas

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy import pandas as pd
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.identification.indexes import Spacing, match_rows
 from xmsejax.identification.timeline import spread
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 
 
 class StepResponse(NamedTuple):

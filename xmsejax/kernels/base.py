@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax._pytree import Pytree
 from xmsejax.kernels.ranges import SCALE, Free
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.kernels.base import Kernel
 
 

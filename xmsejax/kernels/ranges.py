@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.colors import ListedColormap
 lazy from matplotlib.patches import Patch
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.plots._axes import or_new
 from xmsejax.semiparametric import Winner, winners
 from xmsejax.semiparametric.model import Moment

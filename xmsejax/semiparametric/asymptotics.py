@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import differentiable_if, nan_unless, zero_non_finite
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import differentiable_if, nan_unless, zero_non_finite
+from xmsejax._internal.display import Tabular
 from xmsejax._pytree import record
-from xmsejax._tables import Tabular
 from xmsejax.semiparametric._tables import diagonal, parameter_names
 from xmsejax.semiparametric.bound import LogDensity, cramer_rao
 from xmsejax.semiparametric.information import Information, mean_outer

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.semiparametric._snapshot import Snapshot
 from xmsejax.semiparametric.information import Information
 from xmsejax.semiparametric.model import Model, jacobian, on_host, per_sample, scalar_function

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from xmsejax import _checks as checks
-from xmsejax._autodiff import differentiable_if, nan_unless
+from xmsejax._internal import checks
+from xmsejax._internal.autodiff import differentiable_if, nan_unless
+from xmsejax._internal.display import Tabular
 from xmsejax._pytree import record
-from xmsejax._tables import Tabular
 from xmsejax.semiparametric._tables import parameter_names
 from xmsejax.semiparametric.costs import Likelihood, Squares, TwoMoments, residual_moments
 from xmsejax.semiparametric.minimum import minimum

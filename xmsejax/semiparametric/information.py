@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from xmsejax._autodiff import zero_non_finite
+from xmsejax._internal.autodiff import zero_non_finite
 from xmsejax.solver.newton import equilibrate
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
-from xmsejax._autodiff import differentiable_if, nan_unless
-from xmsejax._parallel import on_cpu
+from xmsejax._internal.autodiff import differentiable_if, nan_unless
+from xmsejax._internal.parallel import on_cpu
 from xmsejax.semiparametric.costs import Cost, Squares
 from xmsejax.semiparametric.information import Information, mean_outer, sample_mean
 from xmsejax.semiparametric.model import jacobian

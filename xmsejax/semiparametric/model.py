@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax._pytree import record
 from xmsejax.semiparametric._snapshot import Snapshot, snapshot
 from xmsejax.semiparametric.information import Information

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
-from xmsejax._parallel import on_every_core
+from xmsejax._internal import checks
+from xmsejax._internal.display import Tabular
+from xmsejax._internal.parallel import on_every_core
 from xmsejax._pytree import record
-from xmsejax._tables import Tabular
 from xmsejax.sampling import BLOCK, as_key
 from xmsejax.semiparametric._tables import diagonal, parameter_names
 from xmsejax.semiparametric.costs import Likelihood, Squares, TwoMoments, residual_moments

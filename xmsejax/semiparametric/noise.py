@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax._pytree import Pytree, record
 from xmsejax.semiparametric._snapshot import snapshot
 from xmsejax.semiparametric.model import on_host, per_sample

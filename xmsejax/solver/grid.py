@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._parallel import fill_rows, for_any_problem
+from xmsejax._internal.parallel import fill_rows, for_any_problem
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xmsejax._storage import UNFINISHED, describe, write_whole
+from xmsejax._internal.storage import UNFINISHED, describe, write_whole
 from xmsejax.sampling import BLOCK
 from xmsejax.simulation import Totals
 from xmsejax.studies.pieces import Piece, Plan, run_pieces

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from xmsejax._extras import require
-from xmsejax._parallel import Threads, chosen_platform, on_cpu, usable_cores
+from xmsejax._internal.extras import require
+from xmsejax._internal.parallel import Threads, chosen_platform, on_cpu, usable_cores
 from xmsejax.sampling import BLOCK
 from xmsejax.simulation import Job, Totals, default_chunk_size, run
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from xmsejax import _checks as checks
-from xmsejax._extras import require
+from xmsejax._internal import checks
+from xmsejax._internal.extras import require
 from xmsejax.estimators import ML
 from xmsejax.estimators.kinds import check_estimator
 from xmsejax.sampling import MAX_REPLICATIONS, as_key

@@ -1,12 +1,10 @@
 """Control over where derivatives flow."""
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-
-T = TypeVar("T")
 
 
 def differentiable_if[T](condition: jax.Array, tree: T) -> T:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import jax
 import numpy as np
 
-from xmsejax import _checks as checks
+from xmsejax._internal import checks
 from xmsejax.status import Status
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""What every layer may use: checks, pytrees, loops, threads and display."""

@@ -1,0 +1,60 @@
+"""The package's one way to make a pytree."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import jax
+
+
+def static(**options: Any) -> Any:
+    """Declare a field that is part of the tree's structure and not a leaf, such as a size or a flag."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(static, dataclasses.field))
+class Module:
+    """Each subclass is an immutable dataclass and a pytree. It may write its own ``__init__``.
+
+    JAX rebuilds a tree without calling ``__init__``, so a constructor may validate its arguments.
+    """
+
+    _children: ClassVar[tuple[str, ...]] = ()
+    _static: ClassVar[tuple[str, ...]] = ()
+    _generates_init: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        cls._generates_init = cls._generates_init and "__init__" not in vars(cls)
+        fields = dataclasses.fields(
+            dataclasses.dataclass(init=cls._generates_init, eq=False, repr=False)(cls)
+        )
+        cls._static = tuple(field.name for field in fields if field.metadata.get("static"))
+        cls._children = tuple(field.name for field in fields if field.name not in cls._static)
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise AttributeError(f"{type(self).__name__} is immutable; build a new one to change {name}")
+        if name not in self._children and name not in self._static:
+            raise AttributeError(f"declare {name} as a field of {type(self).__name__}, as in '{name}: float'")
+        vars(self)[name] = value
+
+    def replace(self, **changes: object) -> Self:
+        """A copy with these fields changed."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={getattr(self, name)!r}" for name in self._children + self._static)
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+    def _flatten(self) -> tuple[list[object], Hashable]:
+        values = vars(self)
+        return [values[name] for name in self._children], tuple(values[name] for name in self._static)
+
+    @classmethod
+    def _unflatten(cls, static_values: Any, children: Iterable[object]) -> Self:
+        instance = object.__new__(cls)
+        vars(instance).update(zip(cls._children + cls._static, (*children, *static_values), strict=True))
+        return instance

@@ -8,7 +8,7 @@ from pathlib import Path
 import xmsejax
 
 LAYERS = [
-    "_autodiff _checks _extras _interrupt _parallel _pytree _storage _tables _traces status",
+    "_internal _interrupt _pytree _traces status",
     "criteria design kernels loss priors",
     "solver",
     "estimators",

@@ -25,9 +25,8 @@ class Module:
 
     def __init_subclass__(cls) -> None:
         cls._generates_init = cls._generates_init and "__init__" not in vars(cls)
-        fields = dataclasses.fields(
-            dataclasses.dataclass(init=cls._generates_init, eq=False, repr=False)(cls)
-        )
+        dataclasses.dataclass(init=cls._generates_init, eq=False, repr=False)(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         cls._static = tuple(field.name for field in fields if field.metadata.get("static"))
         cls._children = tuple(field.name for field in fields if field.name not in cls._static)
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)

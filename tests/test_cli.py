@@ -141,6 +141,7 @@ def test_fit_takes_several_files_with_gaps_and_saves_the_taps(record, tmp_path):
     assert_allclose(report["taps"], model.taps)
     assert report["sample_time"] == 0.5
     assert "1 gap(s), the first after sample 50" in run(*arguments)
+    assert json.loads(run(*arguments, "--json", "--sample-time", 30))["sample_time"] == 30
     saved = pd.read_csv(tmp_path / "taps.csv")
     assert_allclose(saved[["lag", "tap", "low", "high"]].T, [model.lags, model.taps, *model.interval()])
     assert set(saved["input"]) == {"'=u"}

@@ -1,10 +1,16 @@
+import re
+from zipfile import ZipFile
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from scipy.io import savemat
 
-from xmsejax.readers import Table, find_timing, open_table
+from tests.cases import DATA
+from xmsejax.readers import Table, open_table
 from xmsejax.readers.records import Choice, read_records
 
 VALUES = np.array([[1500.25, -0.5], [1499.5, 0.125], [-12.0, 3.75], [2001.75, 1e-3]])
@@ -40,6 +46,13 @@ SAVED_AS = {
     "comments": "# rig 2\n" + CLEAN.replace("\n2,", "\n# 5 minutes later\n2,"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "another encoding": CLEAN.replace("time", "durée").encode("cp1252"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "a line break in a note": CLEAN.replace("0.125", '0.125,"valve 2\nreplaced, 5 min"'),
+    "a line break in a name": CLEAN.replace("Input power", '"Input\npower"'),
+    "an inch mark": CLEAN.replace("0.125", '0.125,5" pipe'),
+    "R's row names": '"Input power" "temp"\n'
+    + "".join(f'"{t}" {u} {y}\n' for t, (u, y) in enumerate(VALUES, 1)),
+    "settings above dates": "Rate,100\n" + re.sub(r"(?m)^(\d)", r"2026-03-1\1", CLEAN),
     "text in an unused first cell": CLEAN.replace("\n0,", "\nabout 0,"),
     "settings above the header": "Rig,2\nRate,100,Hz\n" + CLEAN,
     "typeset minus": CLEAN.replace("-", "−"),
@@ -55,7 +68,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name):
     ("text", "message"),
     [
         ("", "no rows of numbers"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("0.125", '0.125,"ditto'), "line 3: a quotation mark is not closed"),
+        (CLEAN.replace("0.125", '0.125,"').replace("3.75", '3.75,"'), "line 3: a quotation mark"),
+        (CLEAN.replace("-0.5", '-0.5,"a\nb"').replace("0.125", "oops"), "line 4: 'temp' holds"),
+        (CLEAN.replace("0.125", "1e999"), "not a finite number"),
+        (CLEAN.replace("0.125", "1_0"), "not a finite number"),
         (CLEAN.replace("0.125", "oops"), "line 3: 'temp' holds 'oops'"),
         (CLEAN.replace("-0.5", "oops"), "line 2: 'temp' holds 'oops'"),
         ("Input power,temp\nabout 0.25,about 0.75\n1,2\n3,4\n", "line 2: .* holds 'about 0.25'"),
@@ -92,45 +109,18 @@ def test_a_vector_is_a_column_or_a_row(tmp_path, text):
     assert table(tmp_path, text).vector().tolist() == [0.5, -1.25, 2]
 
 
-def outcome(tmp_path, text, missing):
-    try:
-        read = table(tmp_path, text)
-        return repr(read.read(read.find("Input power"), read.find("temp"), missing=missing).tolist())
-    except ValueError as error:
-        return str(error)
-
-
-@pytest.mark.parametrize("missing", [False, True])
-@pytest.mark.parametrize("layout", ["clean", "spaces", "decimal commas", "empty rows", "empty columns"])
-def test_the_fast_path_reads_and_refuses_what_the_careful_one_does(tmp_path, monkeypatch, layout, missing):
-    cells = [
-        "",
-        "nan",
-        "n/a",
-        "inf",
-        "1e999",
-        "True",
-        "0x10",
-        "1_0",
-        "1,5",
-        "1 5",
-        "1;5",
-        "1.500",
-        "1e",
-        "1d3",
-    ]
-    texts = [SAVED_AS[layout].replace("0.125", cell).replace("0,125", cell) for cell in cells]
-    texts += [*SAVED_AS.values(), SAVED_AS[layout].replace("\n1", "\n\n1")]
-    careful = [outcome(tmp_path, text, missing) for text in texts]
-    monkeypatch.setattr("xmsejax.readers.table._MANY_LINES", 0)
-    assert [outcome(tmp_path, text, missing) for text in texts] == careful
-    monkeypatch.delattr(Table, "_number")
-    assert_array_equal(columns(table(tmp_path, GERMAN)), VALUES)
+def test_names_keep_their_accents(tmp_path):
+    for encoding in ("utf-8", "cp1252", "utf-16"):
+        assert table(tmp_path, "Débit;T (°C)\n1;2\n3;4\n".encode(encoding)).names == ["Débit", "T (°C)"]
 
 
 def test_missing_cells_can_be_nan(tmp_path):
     read = table(tmp_path, CLEAN.replace("0.125", "").replace("-12.0", "NaN"))
     assert np.argwhere(np.isnan(read.read(1, 2, missing=True))).tolist() == [[1, 1], [2, 0]]
+
+
+def test_a_first_column_that_is_mostly_empty_keeps_its_place(tmp_path):
+    assert table(tmp_path, "y,u\n5,1\n,2\n,3\n,4\n").names == ["y", "u"]
 
 
 def test_lists_and_ranges_of_columns(tmp_path):
@@ -152,11 +142,9 @@ def test_a_workbook_is_read_from_its_only_sheet_of_numbers(tmp_path):
 
 
 def test_a_matlab_file_gives_vectors_matrices_and_fields(tmp_path):
-    savemat(tmp_path / "a.mat", {"Ts": 0.1, "rows": VALUES.T, "run": {"u": VALUES[:, 0]}, "short": [1, 2]})
+    savemat(tmp_path / "a.mat", {"Ts": 0.1, "rows": VALUES.T, "run": {"u": VALUES[:, 0]}})
     read = open_table(tmp_path / "a.mat")
     assert_array_equal(read.read(*read.find_all("rows"), read.find("RUN.u")), VALUES[:, [0, 1, 0]])
-    with pytest.raises(ValueError, match="different lengths"):
-        read.read(*read.find_all("rows:2,short"))
 
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.mat", "a.xls"])
@@ -166,46 +154,215 @@ def test_a_file_in_another_format_gets_a_message(tmp_path, name):
         open_table(tmp_path / name)
 
 
-def timing(tmp_path, name, times):
-    text = f"{name};u;y\n" + "".join(f"{time};0.5;1.25\n" for time in times)
-    return find_timing(table(tmp_path, text), None, [1, 2], len(times))
+def record(path, inputs="u", outputs="y", **options):
+    """The sample time, and the inputs and outputs side by side."""
+    found = read_records([path], Choice(inputs.split(), outputs.split(), **options))
+    return found.sample_time, np.hstack([found.u.records[0], found.y.records[0]])
+
+
+def timed(tmp_path, name, times, **options):
+    path = tmp_path / "timed.csv"
+    path.write_text(f"{name};u;y\n" + "".join(f"{time};{row};1.25\n" for row, time in enumerate(times)))
+    return record(path, **options)
+
+
+ROWS = np.array([0, 1, 2, 5, 6, 7])
+WITH_GAP = [0, 1, 2, np.nan, np.nan, 3, 4, 5]
+
+
+def stamps(start, frequency, form):
+    return pd.date_range(start, periods=8, freq=frequency)[ROWS].strftime(form)
 
 
 @pytest.mark.parametrize(
     ("name", "times", "step"),
     [
         ("Time (s)", [0, 2.01, 4, 10, 12, 14], 2),
-        ("n", [1, 2, 3, 6, 7, 8], 1),
-        ("stamp", [f"2026-03-01T10:00:{s:02}" for s in (0, 5, 10, 25, 30, 35)], 5),
-        ("time", ["23:59:58", "23:59:59", "00:00:00", "00:00:03", "00:00:04", "00:00:05"], 1),
-        ("Date", [f"{day:02}/03/2026" for day in (1, 2, 3, 6, 7, 8)], 86400),
+        ("n", ROWS + 1, 1),
+        ("time", ROWS + 1_900_000_000, 1),
+        ("stamp", stamps("2026-03-01 10:00", "5s", "%Y-%m-%dT%H:%M:%S"), 5),
+        ("time", stamps("2026-03-01 23:59:58", "s", "%H:%M:%S"), 1),
+        ("time", stamps("2026-03-01 23:50", "5min", "%H:%M"), 300),
+        ("time", stamps("2026-03-01 12:50", "5min", "%I:%M %p"), 300),
+        ("time", stamps("2026-03-01 08:59:56", "2s", "%M:%S.0"), 2),
+        ("time", stamps("2026-03-01 08:59:56", "2s", "%M:%S"), 2),
+        ("time", [f"{22 + row}:00:00" for row in ROWS], 3600),
+        ("date", stamps("2026-02-27", "D", "%Y%m%d"), 86400),
+        ("date", stamps("2026-02-28 23:58", "min", "%Y%m%d%H%M%S"), 60),
+        ("Date", stamps("2026-03-01", "D", "%d/%m/%Y"), 86400),
+        ("Date", stamps("2026-03-01", "D", "%m/%d/%Y"), 86400),
+        ("Date;Time", stamps("2026-03-01 06:00", "12h", "%d.%m.%Y;%H:%M"), 43200),
     ],
 )
 def test_a_gap_in_time_becomes_missing_samples(tmp_path, name, times, step):
-    found = timing(tmp_path, name, times)
-    assert found.step == step
-    assert_array_equal(found.with_gaps(np.arange(6.0), 9), [0, 1, 2, np.nan, np.nan, 3, 4, 5])
-    assert ["1 gap(s), the first after sample 3" in problem for problem in found.problems] == [True]
+    found, samples = timed(tmp_path, name, times)
+    assert found == pytest.approx(step)
+    assert_array_equal(samples[:, 0], WITH_GAP)
 
 
-@pytest.mark.parametrize("start", [0, pd.Timestamp("2026-03-01")])
-def test_a_long_file_is_parsed_once_for_its_samples_and_its_times(tmp_path, monkeypatch, start):
-    times = pd.date_range(start, periods=20_001, freq="2s") if start else 2 * np.arange(20_001)
-    frame, path = pd.DataFrame({"time": times, "u": 0.5, "y": np.arange(20_001)}), tmp_path / "long.csv"
-    frame.drop(index=7).to_csv(path, index=False)
-    parses, parse = [], pd.read_csv
-    monkeypatch.setattr(pd, "read_csv", lambda *a, **options: parses.append(1) or parse(*a, **options))
-    records = read_records([path], Choice(["u"], ["y"], None, None, None), 5)
-    assert (records.sample_time, len(parses)) == (2, 1)
-    assert_array_equal(records.y.records[0][:, 0], frame.y.where(frame.index != 7))
+def test_months_written_day_first_are_not_days(tmp_path):
+    step, samples = timed(tmp_path, "date", pd.date_range("2020", periods=36, freq="MS").strftime("%d/%m/%Y"))
+    assert (round(step / 86400), len(samples)) == (30, 36)
 
 
-def test_other_faults_of_a_time_column_are_named(tmp_path):
-    assert "uneven" in timing(tmp_path, "t", [0, 1, 2.3, 3.1, 4.4, 5]).problems[0]
-    assert "cannot be read" in timing(tmp_path, "time", ["early", "late", "later"]).problems[0]
-    assert timing(tmp_path, "T", [20.5, 20.1, 20.7, 20.6]) is None
-    with pytest.raises(ValueError, match="goes backwards after sample 1"):
-        timing(tmp_path, "time", [3, 2, 1])
+def test_a_long_gap_keeps_its_length(tmp_path):
+    assert len(timed(tmp_path, "t", [0, 1, 2, 5000, 5001])[1]) == 5002
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "message"),
+    [
+        ("t", [0, 1, 1.4, 3.1, 4.4, 5], "unevenly spaced"),
+        ("t", np.r_[0:50, 50:80:0.7], "unevenly spaced"),
+        ("t", [0, 1, 1, 2, 3], "repeats 1"),
+        ("stamp", [f"10:00:0{row // 4}" for row in range(20)], "repeats 10:00:00"),
+        ("n", [0, 1, 2, 2, 3, 4, 5, 6], "repeats 2"),
+        ("time", [3, 2, 1], "goes backwards after 3"),
+        ("time", ["early", "late", "later"], "holds 'early'"),
+        ("time", [0, 1, "", 3], "no time for sample 3"),
+        ("time", [0, 1, "oops", 3], "line 4: 'time' holds 'oops'"),
+        ("time", [0, 1, 2, 1e12], "leaves out more than"),
+    ],
+)
+def test_times_that_cannot_be_placed_stop_the_run(tmp_path, name, times, message):
+    with pytest.raises(ValueError, match=message):
+        timed(tmp_path, name, times)
+    assert len(timed(tmp_path, name, times, time="none")[1]) == len(times)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"), [("T", [20.5, 20.1, 20.7, 20.6]), ("run", [1, 1, 1, 2, 2, 2]), ("who", "abc")]
+)
+def test_another_first_column_is_no_time(tmp_path, name, cells):
+    assert timed(tmp_path, name, cells)[0] is None
+
+
+def workbook(tmp_path, rows, time_format="General"):
+    book = openpyxl.Workbook()
+    for row in [("time", "u", "y"), *rows]:
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 1).number_format = time_format
+    book.save(tmp_path / "book.xlsx")
+    return tmp_path / "book.xlsx"
+
+
+@pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "'#DIV/0!'"), ("=B2*2", "a formula with no")])
+@pytest.mark.parametrize("row", [0, 2, 4])
+def test_a_workbooks_errors_and_uncalculated_formulas_are_no_missing_samples(tmp_path, cell, message, row):
+    path = workbook(tmp_path, [(t, 0.5, cell if t == row else 1.5) for t in range(5)])
+    with pytest.raises(ValueError, match=f"line {row + 2}: 'y' holds {message}"):
+        record(path)
+
+
+def test_a_formula_gives_its_stored_result_unless_that_is_a_placeholder(tmp_path):
+    def with_result(result):
+        with ZipFile(source) as old, ZipFile(tmp_path / "saved.xlsx", "w") as new:
+            for name in old.namelist():
+                new.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>%d</v>" % result, old.read(name)))
+        return record(tmp_path / "saved.xlsx")[1][:, 1].tolist()
+
+    source = workbook(tmp_path, [(t, 0.5, "=6+1") for t in range(3)])
+    assert with_result(7) == [7, 7, 7]
+    with pytest.raises(ValueError, match="a formula with no result"):
+        with_result(0)
+
+
+@pytest.mark.parametrize("time_format", ["[h]:mm:ss", "h:mm:ss"])
+def test_a_workbooks_elapsed_times_may_pass_24_hours(tmp_path, time_format):
+    rows = [((22 + hour) / 24, row, 1.5) for row, hour in enumerate(ROWS.tolist())]
+    step, samples = record(workbook(tmp_path, rows, time_format))
+    assert step == 3600
+    assert_array_equal(samples[:, 0], WITH_GAP)
+
+
+def test_a_labview_file_states_its_sample_time(tmp_path):
+    segment = "Samples\t4\t4\nX0\t0,0\t0,0\nDelta_X\t0,002\t0,002\n***End_of_Header***\n"
+    segment += "X_Value\tu\ty\tComment\n" + "".join(f"\t{u}\t{y}\n" for u, y in VALUES).replace(".", ",")
+    (path := tmp_path / "run.lvm").write_text("LabVIEW Measurement\t\n***End_of_Header***\n\n" + segment)
+    step, samples = record(path)
+    assert step == 0.002
+    assert_array_equal(samples, VALUES)
+    path.write_text(path.read_text() + segment)
+    with pytest.raises(ValueError, match="several LabVIEW segments"):
+        record(path)
+
+
+def cells(*items):
+    return np.fromiter(items, object)
+
+
+def structs(**fields):
+    return np.rec.fromarrays([cells(*values) for values in fields.values()], names=list(fields))
+
+
+U, Y = VALUES.T
+TIMES = np.arange(4) / 4
+IDDATA = {"OutputData": Y, "OutputName": "speed", "InputData": U, "InputName": "volts", "Ts": 0.25}
+SIMULINK = {"time": TIMES, "signals": structs(values=[U, Y])}
+MAT_FILES = {
+    "Ts": ({"u": U, "y": Y, "Ts": 0.25}, "u", "y"),
+    "tout": ({"u": U, "y": Y, "tout": TIMES}, "u", "y"),
+    "Ts beside an index": ({"d": np.c_[1:5, U, Y], "Ts": 0.25}, "d:2", "d:3"),
+    "the nearest Ts": ({"a": {"Ts": 9.0}, "b": {"u": U, "y": Y, "Ts": 0.25}, "Ts": 7.0}, "b.u", "b.y"),
+    "Simulink": ({"out": SIMULINK}, "out.signals(1).values", "out.signals(2).values"),
+    "a struct a sample": ({"log": structs(t=TIMES, u=U, y=Y)}, "log.u", "log.y"),
+    "cells": ({"c": cells(U, "a note", Y), "dt": 0.25}, "c{1}", "c{3}"),
+    "iddata": ({"data": IDDATA}, "", ""),
+    "iddata by number": ({"data": IDDATA}, "1", "2"),
+    "iddata by name": ({"data": IDDATA}, "volts", "data.OutputData"),
+}
+
+
+@pytest.mark.parametrize("name", MAT_FILES)
+def test_matlab_files_give_their_signals_and_sample_time(tmp_path, name):
+    variables, inputs, outputs = MAT_FILES[name]
+    savemat(tmp_path / "a.mat", variables)
+    step, samples = record(tmp_path / "a.mat", inputs, outputs)
+    assert step == 0.25
+    assert_array_equal(samples, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("variables", "inputs", "outputs", "message"),
+    [
+        ({"u": U, "y": Y + 1j}, "u", "y", "of 'y', which is not a finite real number"),
+        ({"u": U, "y": np.ones((4, 2, 2))}, "u", "y", "'y' is not read"),
+        ({"u": U, "y": scipy.sparse.eye_array(4).tocsc()}, "u", "y", "'y' is not read"),
+        ({"u": U, "y": Y[:3]}, "u", "y", "different lengths"),
+        ({"data": IDDATA}, "speed", "volts", "the other way round"),
+        ({"u": U, "y": Y}, "", "", "needs --input and --output, from 'u', 'y'"),
+    ],
+)
+def test_what_a_matlab_file_cannot_give_is_named(tmp_path, variables, inputs, outputs, message):
+    savemat(tmp_path / "a.mat", variables)
+    with pytest.raises(ValueError, match=message):
+        record(tmp_path / "a.mat", inputs, outputs)
+
+
+def test_dated_signals_in_separate_files_join_by_time(tmp_path):
+    days = pd.date_range("2026-01-01", periods=40, name="date")
+    signals = pd.DataFrame(np.random.default_rng(0).integers(99, size=(40, 3)), days, ["a", "b", "y"])
+    parts = [signals.y.iloc[[1, 9, 14, 30, 39]], signals.a[5:35].drop(days[20]), signals.b[:33]]
+    files = [tmp_path / f"{part.name}.csv" for part in parts]
+    for part, file in zip(parts, files, strict=True):
+        part.to_csv(file)
+    found = read_records(files, Choice(["a,b"], ["y"]))
+    expected = pd.concat(parts, axis=1, sort=True).reindex(days[5:35])
+    assert (found.sample_time, found.u.names) == (86400, ("a", "b"))
+    assert_array_equal(np.hstack(found.u.records + found.y.records), expected[["a", "b", "y"]])
+    parts[0].shift(12, freq="h").to_csv(files[0])
+    with pytest.raises(ValueError, match=r"y\.csv .* between two of the input's"):
+        read_records(files, Choice(["a,b"], ["y"]))
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="the measured records are not distributed")
+def test_files_from_labview_and_matlab_themselves():
+    step, samples = record(DATA / "three-channels.lvm", "F", "m_1 m_2")
+    assert (step, samples.shape) == (0.000977, (16384, 3))
+    assert samples[0].tolist() == [0.05253, 0.234571, 0.24444]
+    found = read_records([DATA / "moto-iddata.mat"], Choice([], []))
+    assert (found.u.names, found.y.names) == (("Input Voltage",), ("Angular Velocity",))
+    assert found.sample_time == 0.02
 
 
 def test_a_quoted_empty_row_under_a_title_is_no_sample(tmp_path):

@@ -24,6 +24,8 @@ class _Bar:
         console = Console(stderr=True)
         if console.is_terminal or console.is_jupyter:
             bar = stack.enter_context(Progress(console=console, transient=True))
+            # Ctrl-C ends a command on the spot, and a hidden cursor would stay hidden.
+            console.show_cursor(True)
             self.shown = bar, bar.add_task(self.title, total=self.total, completed=int(self.done))
 
     def advance(self, amount: float = 1.0) -> None:

@@ -21,10 +21,10 @@ _COLUMNS = "A name, or a number from 1; repeatable, or as a list such as 2,3 or 
 
 def fit(
     files: Annotated[
-        list[Path], Argument(help="A text table, xlsx or .mat file for each record, with a row a sample.")
+        list[Path], Argument(help="A text table, xlsx or .mat file for each record, or for each signal.")
     ],
-    input_columns: Annotated[list[str], Option("--input", metavar="COL", help=_COLUMNS)],
-    output_columns: Annotated[list[str], Option("--output", metavar="COL", help=_COLUMNS)],
+    input_columns: Annotated[list[str] | None, Option("--input", metavar="COL", help=_COLUMNS)] = None,
+    output_columns: Annotated[list[str] | None, Option("--output", metavar="COL", help=_COLUMNS)] = None,
     order: Annotated[int | None, Option(help="The number of taps. By default from the data.")] = None,
     delay: Annotated[
         list[int] | None,
@@ -54,6 +54,9 @@ def fit(
     time: Annotated[
         str | None, Option(metavar="COL", help="The time column, or none. By default it is looked for.")
     ] = None,
+    sample_time: Annotated[
+        float | None, Option(help="The time between samples, in any unit. By default what the files say.")
+    ] = None,
     sheet: Annotated[
         str | None, Option(metavar="NAME", help="The sheet of a workbook that has several.")
     ] = None,
@@ -73,10 +76,9 @@ def fit(
     weight = options.read_alpha(alpha)
     delays = delay or [0]
     estimators = _estimators(kernel or ["TC"], fixed, criterion, weight)
-    # A gap longer than any delay keeps the two sides apart just as well at that length.
-    longest_gap = max(map(abs, delays)) + 1
-    choice = Choice(input_columns, output_columns, time, decimal, sheet)
-    u, y, sample_time, time_notes = read_records(files, choice, longest_gap)
+    choice = Choice(input_columns or [], output_columns or [], time, decimal, sheet)
+    u, y, found_step, time_notes = read_records(files, choice)
+    sample_time = found_step if sample_time is None else sample_time
     model = identification.fit(
         u,
         y,
@@ -87,7 +89,7 @@ def fit(
         at_rest=at_rest,
         offset=offset,
         holdout=holdout,
-        sample_time=sample_time or 1.0,
+        sample_time=sample_time,
     )
     # Loading, compiling and running each release the interpreter, so the verdict and the bands overlap.
     with Threads(1) as pool:

@@ -1,7 +1,7 @@
 """The options that the commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -23,7 +23,8 @@ Alpha = Annotated[
     Option(metavar="NUMBER", help="The weight of the criterion's penalty, or auto; less regularizes less."),
 ]
 Decimal = Annotated[
-    str | None, Option(metavar="MARK", help='The decimal mark, "." or ",", if a file leaves it in doubt.')
+    Literal[".", ","] | None,
+    Option(metavar="MARK", help='The decimal mark, "." or ",", if a file leaves it in doubt.'),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON in place of tables.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a figure, as .png, .pdf or .svg.")]

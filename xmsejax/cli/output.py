@@ -8,7 +8,6 @@ import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
-lazy from rich.progress import track
 
 from xmsejax.comparison import COMPONENTS
 
@@ -20,18 +19,6 @@ _XMSE_HEADINGS = dict(
 def _console() -> Console:
     # Users' names stay text, and a narrow terminal never cuts digits off a number.
     return Console(markup=False, emoji=False, highlight=False, width=200)
-
-
-class _ConsoleWithCursor(Console):
-    """Ctrl-C ends a command on the spot, and a hidden cursor would stay hidden."""
-
-    def show_cursor(self, show: bool = True) -> bool:
-        return False
-
-
-def with_progress[T](items: Iterable[T], title: str) -> Iterable[T]:
-    """The items, with a progress bar on standard error."""
-    return track(items, title, console=_ConsoleWithCursor(stderr=True))
 
 
 def _printable(text: str) -> str:

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from typer import Argument, Option
 lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
+from xmsejax._internal.progress import progress
 from xmsejax.cli import output, saving
 from xmsejax.plots import plot_boxes
 lazy from xmsejax.experiments import ExcessMSEPaper, gaussian_mle
@@ -43,7 +45,7 @@ def reproduce(
     path = out or _new_folder()
     figures = [name + suffix for name in names if name in _FIGURES for suffix in _FIGURE_SUFFIXES]
     folder = saving.ResultsFolder(path, [f"{name}.csv" for name in names] + figures)
-    paper = ExcessMSEPaper(seed, output.with_progress)
+    paper = ExcessMSEPaper(seed, _with_progress)
     for name in names:
         compute = gaussian_mle.example if name == "gaussian_mle" else getattr(paper, name)
         frame = compute(seed) if name == "gaussian_mle" else compute()
@@ -61,6 +63,14 @@ def reproduce(
             # Nullable counts would show as <NA>.
             print(frame.astype(float).to_string(float_format="{:.4g}".format, na_rep=""), end="\n\n")
     output.print_line(f"Written to {path}")
+
+
+def _with_progress[T](items: Iterable[T], title: str) -> Iterator[T]:
+    items = list(items)
+    with progress(title, len(items)) as advance:
+        for item in items:
+            yield item
+            advance()
 
 
 def _select(experiment: str) -> list[str]:

@@ -1,23 +1,28 @@
-"""The inputs, outputs and sample time of an experiment that has a file for each record."""
+"""The inputs, outputs and sample time of an experiment, from a file for each record or for each signal."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from xmsejax.identification.indexes import Spacing
 from xmsejax.identification.records import Signals
-from xmsejax.readers import Timing, find_timing, open_table
+from xmsejax.identification.timeline import find_timeline, spread
+from xmsejax.readers import open_table
+from xmsejax.readers.columns import Columns
+from xmsejax.readers.timing import read_times
+
+type _Column = tuple[Columns, int]
 
 
 class Choice(NamedTuple):
-    """What to take from each file, as the user wrote it."""
+    """What to take from the files, as the user wrote it."""
 
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    time: str | None
-    decimal: str | None
-    sheet: str | None
+    inputs: list[str]
+    outputs: list[str]
+    time: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
 
 
 class Records(NamedTuple):
@@ -25,44 +30,75 @@ class Records(NamedTuple):
     y: Signals
     sample_time: float | None
     notes: list[str]
-    """What is wrong with the time columns."""
 
 
-def read_records(files: Sequence[Path], choice: Choice, longest_gap: int) -> Records:
-    """A gap in time becomes missing samples, but no more than ``longest_gap``."""
-    inputs, outputs, timings = zip(*(_read(file, choice, longest_gap) for file in files), strict=True)
-    u, y = _joined(inputs), _joined(outputs)
-    timed = [(file, timing) for file, timing in zip(files, timings, strict=True) if timing]
-    notes = [f"{file}: {problem}" for file, timing in timed for problem in timing.problems]
-    steps = [timing.step for _, timing in timed if timing.step]
-    if steps and max(steps) > 1.1 * min(steps):
-        raise ValueError(
-            f"the files have different sample times, {min(steps):.6g} and {max(steps):.6g}: resample them, "
-            "or give --time none"
-        )
-    return Records(u, y, steps[0] if steps else None, notes)
+def read_records(files: list[Path], choice: Choice) -> Records:
+    """Each file is a record, unless each signal is named in just one of them: then they join by time."""
+    tables = [open_table(file, choice.decimal, choice.sheet) for file in files]
+    inputs, outputs = (_find_among(tables, names) for names in (choice.inputs, choice.outputs))
+    if inputs and outputs and len({table for table, _ in inputs + outputs}) == len(tables) > 1:
+        return _read_record(inputs, outputs, choice.time)
+    records = [_read_record(*_find_in(table, choice), choice.time) for table in tables]
+    if len({(len(record.u.names), len(record.y.names)) for record in records}) > 1:
+        raise ValueError("the files give different numbers of columns")
+    steps = [record.sample_time for record in records if record.sample_time]
+    if steps and Spacing(max(steps), False).conflicts_with(Spacing(min(steps), False)):
+        raise ValueError(f"the files have different sample times, {min(steps):g} and {max(steps):g}")
+    u = records[0].u._replace(records=[record.u.records[0] for record in records])
+    y = records[0].y._replace(records=[record.y.records[0] for record in records])
+    return Records(u, y, next(iter(steps), None), [note for record in records for note in record.notes])
 
 
-def _read(file: Path, choice: Choice, longest_gap: int) -> tuple[Signals, Signals, Timing | None]:
-    table = open_table(file, choice.decimal, choice.sheet)
-    inputs, outputs = (
-        [index for text in side for index in table.find_all(text)] for side in (choice.inputs, choice.outputs)
-    )
+def _find_among(tables: list[Columns], lists: list[str]) -> list[_Column]:
+    names = ",".join(lists).split(",")
+    found = [[(table, index) for table in tables for index in table.matches(name)] for name in names]
+    return [column for (column,) in found] if lists and all(len(each) == 1 for each in found) else []
+
+
+def _find_in(table: Columns, choice: Choice) -> tuple[list[_Column], list[_Column]]:
+    inputs = [index for text in choice.inputs for index in table.find_all(text)] or table.inputs
+    outputs = [index for text in choice.outputs for index in table.find_all(text)] or table.outputs
+    if not inputs or not outputs:
+        raise table.error(f"needs --input and --output, from {', '.join(map(repr, table.names[:30]))}")
+    if set(inputs) & set(table.outputs) and set(outputs) & set(table.inputs):
+        raise table.error("names its inputs and outputs the other way round: leave out --input and --output")
+    return [(table, index) for index in inputs], [(table, index) for index in outputs]
+
+
+def _read_record(inputs: list[_Column], outputs: list[_Column], time: str | None) -> Records:
+    """One record, on rows at the sample time of the first input. Absent samples are NaN."""
     if set(inputs) & set(outputs):
         raise ValueError("--input and --output are the same column")
-    samples = table.read(*inputs, *outputs, missing=True)
-    timing = (
-        None if choice.time == "none" else find_timing(table, choice.time, inputs + outputs, len(samples))
-    )
-    u, y = np.hsplit(timing.with_gaps(samples, longest_gap) if timing else samples, [len(inputs)])
+    signals = {(table, index): table.column(index, missing=True) for table, index in inputs + outputs}
+    used = {table: [index for home, index in signals if home is table] for table, _ in signals}
+    step = inputs[0][0].sample_time(inputs[0][1])
+    notes = []
+    timeline = None
+    for table, indices in used.items():
+        stamps = None if time == "none" else read_times(table, time, indices)
+        lengths = [len(signals[table, index]) for index in indices] + ([len(stamps[1])] if stamps else [])
+        if len(set(lengths)) > 1:
+            raise table.error(f"has signals or times of different lengths: {lengths}")
+        if not stamps and len(used) > 1:
+            raise table.error("has no time column, so it cannot be joined to the other files")
+        if not stamps:
+            continue
+        name, times, labels = stamps
+        try:
+            if (backwards := np.diff(times) < 0).any():
+                raise ValueError(f"{name} goes backwards after {labels[backwards.argmax()]}: sort the rows")
+            timeline = timeline or find_timeline(name, times, labels)
+            rows = timeline.rows if times is timeline.times else timeline.locate(name, times, labels)
+        except ValueError as error:
+            raise ValueError(f"{error}. With --time none, the rows of one file are taken as even") from None
+        signals |= {(table, i): spread(signals[table, i], rows, timeline.length) for i in indices}
+        step = timeline.step
+        if table is inputs[0][0] and len(gaps := np.flatnonzero(np.diff(rows) > 1)):
+            absent = f"The {timeline.length - len(rows):,} absent sample(s) count as missing."
+            notes.append(f"{name} has {len(gaps):,} gap(s), the first after sample {gaps[0] + 1}. {absent}")
 
-    def signals(values: np.ndarray, columns: list[int]) -> Signals:
-        return Signals([values], tuple(table.names[index] for index in columns), True, len(columns) == 1)
+    def side(columns: list[_Column]) -> Signals:
+        names = tuple(table.names[index] for table, index in columns)
+        return Signals([np.column_stack([signals[each] for each in columns])], names, True, len(names) == 1)
 
-    return signals(u, inputs), signals(y, outputs), timing
-
-
-def _joined(files: Sequence[Signals]) -> Signals:
-    if len({len(each.names) for each in files}) > 1:
-        raise ValueError("the files give different numbers of columns")
-    return files[0]._replace(records=[each.records[0] for each in files])
+    return Records(side(inputs), side(outputs), step, notes)

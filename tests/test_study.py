@@ -1,9 +1,12 @@
+import dataclasses
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -15,8 +18,9 @@ from pandas.testing import assert_frame_equal
 
 import xmsejax as xj
 from tests.cases import NOISE_VAR, ORDER, THETA0, U, regularized
+from xmsejax._internal import progress
 from xmsejax.simulation import Job
-from xmsejax.studies import pieces, study
+from xmsejax.studies import pieces, pools, study
 from xmsejax.trial import Trial
 
 ESTIMATORS = {"TC": regularized("TC", decay=0.7)}
@@ -91,13 +95,27 @@ def test_killed_on_three_devices_and_resumed_on_one_with_another_chunk_size(tmp_
     assert before.items() < after.items()
 
 
-def test_a_cluster_that_loses_a_worker(tmp_path, uninterrupted):
+@contextmanager
+def local_cluster(workers, timeout=30, **options):
     distributed = pytest.importorskip("distributed")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    options |= {
+        "host": "127.0.0.1",
+        "protocol": "tcp",
+        "dashboard_address": None,
+        "worker_dashboard_address": None,
+    }
     cluster = distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **options
+        n_workers=workers,
+        threads_per_worker=1,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        **options,
     )
-    with cluster, distributed.Client(cluster) as client:
+    with cluster, distributed.Client(cluster, timeout=timeout) as client:
+        yield cluster, client
+
+
+def test_a_cluster_that_loses_a_worker(tmp_path, uninterrupted):
+    with local_cluster(2) as (cluster, client):
         victim, stored_at_loss = cluster.workers[0].process.process, []
 
         def lose_worker():
@@ -115,13 +133,85 @@ def test_a_cluster_that_loses_a_worker(tmp_path, uninterrupted):
     assert_frame_equal(table, uninterrupted, rtol=1e-10)
 
 
+def test_a_cluster_that_loses_every_worker_stops_the_study(tmp_path, uninterrupted, monkeypatch):
+    monkeypatch.setattr(pools, "REPLACEMENT_SECONDS", 1.0)
+    with local_cluster(1, processes=False) as (cluster, client):
+
+        def lose_workers():
+            wait_for_pieces(tmp_path, 1)
+            cluster.scale(0)
+
+        killer = threading.Thread(target=lose_workers)
+        killer.start()
+        with pytest.raises(TimeoutError, match="no worker"):
+            run(10**9, client=client, checkpoint=tmp_path)
+        killer.join()
+        assert list(tmp_path.glob("*-*.json"))
+        # The client is still of use.
+        cluster.scale(1)
+        assert_frame_equal(run(LONG, client=client, worker_timeout=60), uninterrupted, rtol=1e-10)
+
+
+def test_a_queued_job_is_waited_for_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(pools, "REPLACEMENT_SECONDS", 0.1)
+    with local_cluster(0, processes=False) as (cluster, client):
+        with pytest.raises(TimeoutError):
+            run(client=client)
+        # This is how dask-jobqueue shows a job that has been submitted and has not started.
+        monkeypatch.setattr(type(cluster), "requested", {"a queued job"})
+        with pytest.raises(TimeoutError):
+            run(client=client, worker_timeout=0.1)
+        threading.Timer(2.5, cluster.scale, [1]).start()
+        assert_frame_equal(run(client=client), run(), rtol=1e-10)
+
+
+def test_a_lost_scheduler_stops_the_study():
+    with local_cluster(0, timeout=3, processes=False) as (cluster, client):
+        threading.Timer(1.0, cluster.sync, [cluster.scheduler.close]).start()
+        with pytest.raises(ConnectionError, match="scheduler"):
+            run(client=client)
+
+
+def test_ctrl_c_ends_the_process_while_long_pieces_are_running():
+    script = (
+        "from tests.test_study import *; run(); print(flush=True); study(ESTIMATORS, SYSTEMS, DESIGNS, 2**38)"
+    )
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[1], **streams) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(1)
+            child.send_signal(signal.SIGINT)
+            errors = child.communicate(timeout=20)[1]
+        finally:
+            child.kill()
+    assert errors.strip().endswith("KeyboardInterrupt")
+
+
+def test_an_interrupted_study_leaves_no_work_running():
+    threading.Timer(1.0, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(2**38)
+    for thread in threading.enumerate():
+        if thread.name == "xmsejax-study":
+            thread.join(30)
+            assert not thread.is_alive()
+
+
+def test_a_piece_that_takes_several_calls_is_what_simulate_gives():
+    trial = Trial.checked(ESTIMATORS["TC"], THETA0, DESIGNS[0], None, 5, False)
+    job = Job(dataclasses.replace(trial, key=jax.random.key_data(trial.key)), DRAWS)
+    (sums,) = pieces.compute(pieces.Plan([job], "threefry2x32", 64), [pieces.Piece(0, 0, DRAWS)], devices=1)
+    assert_allclose(sums.excess / DRAWS, run().delta_mse[0], rtol=1e-10)
+
+
 def test_damaged_pieces_are_recomputed_and_no_others(tmp_path):
     table = run(checkpoint=tmp_path)
     cut, altered, copied, binary, *sound = sorted(tmp_path.glob("*-*.json"))
     before = contents(tmp_path)
     cut.write_bytes(cut.read_bytes()[:40])
     stored = json.loads(altered.read_text())
-    stored["totals"][0][1] += 1
+    stored["sums"]["excess"] += 1
     altered.write_text(json.dumps(stored))
     copied.write_bytes(sound[0].read_bytes())
     binary.write_bytes(b"\xff\x00\x80")
@@ -167,7 +257,7 @@ def test_functions_that_differ_only_in_a_closure_are_different_studies(tmp_path)
     [
         ("notes.txt", "mine", "not empty"),
         ("study.json", "[", "not empty"),
-        ("study.json", '{"version": 2}', "version 2"),
+        ("study.json", '{"version": 3}', "version 3"),
     ],
 )
 def test_a_folder_with_other_files_is_refused_and_untouched(tmp_path, name, text, message):
@@ -197,10 +287,13 @@ def test_bad_input_names_its_cause(change, message):
 
 
 def test_the_bar_shows_in_a_terminal_only(monkeypatch, capsys):
-    assert isinstance(run(), pd.DataFrame)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.0)
+    assert isinstance(run(LONG), pd.DataFrame)
     assert capsys.readouterr() == ("", "")
     monkeypatch.setenv("FORCE_COLOR", "1")
-    run()
+    run(progress=False)
+    assert capsys.readouterr() == ("", "")
+    run(LONG)
     assert "100%" in capsys.readouterr().err
 
 

@@ -1,130 +1,159 @@
 """A folder of finished pieces. ``docs/scaling.md`` describes the format."""
 
 import hashlib
-import io
 import json
-import pickle
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from xmsejax._internal.storage import UNFINISHED, describe, write_whole
-from xmsejax.sampling import BLOCK
-from xmsejax.simulation import Totals
-from xmsejax.studies.pieces import Piece, Plan, run_pieces
+from xmsejax._internal.storage import UNFINISHED, write_whole
+from xmsejax.estimators import ML
+from xmsejax.simulation import simulate
+from xmsejax.studies import version1
+from xmsejax.studies.description import describe_study
+from xmsejax.studies.pieces import Piece, Sums
+from xmsejax.studies.probes import probe_study
+from xmsejax.studies.settings import Settings
+from xmsejax.studies.sketch import Json, agree, sketch
 
-VERSION = 1
+VERSION = 2
 _MANIFEST = "study.json"
-_PROBED_ROWS = 4
+# More than one block of draws, so that the way in which blocks get their keys shows too.
+_STREAM_DRAWS = 128
+# Another stream changes the first digit. Another device changes late ones, more so for a weak design.
+_STREAM_TOLERANCE = 1e-4
+_VERSION_1_STREAM = "version 1"
 
 
-@dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
-    identity: str
-    piece_sizes: list[int]
-    layout: Any
+    """The stored pieces of one study. Each says which random stream it was drawn from."""
+
+    def __init__(self, folder: Path, settings: Settings, manifest: dict[str, Any]) -> None:
+        self.piece_sizes: list[int] = manifest["piece_sizes"]
+        self._folder = folder
+        self._settings = settings
+        self._manifest = manifest
+        self._identity = _digest(manifest)
+        self._streams: dict[int, Json] = {}
 
     @classmethod
-    def open(cls, folder: Path, plan: Plan, estimators: int, client: Any) -> Checkpoint:
+    def open(
+        cls,
+        folder: Path,
+        settings: Settings,
+        piece_sizes: list[int],
+        run: Callable[[list[Piece]], Iterable[tuple[Piece, Sums]]],
+    ) -> Checkpoint:
         """Continue in a folder of this study, or start in an empty one. Any other is left untouched."""
-        stored, fingerprint = _read_manifest(folder), _fingerprint(plan)
-        different = ValueError(f"checkpoint {folder} belongs to a different study: name another folder")
-        if stored and stored["fingerprint"] != fingerprint:
-            raise different
-        probes = _probe(plan, estimators, client)
-        sums = [totals.sums.tolist() for totals in probes.values()]
-        if not stored:
-            sizes = [plan.piece_size(job) for job in plan.jobs]
-            stored = {"version": VERSION, "fingerprint": fingerprint, "probes": sums, "piece_sizes": sizes}
+        manifest = _read_manifest(folder)
+        if manifest is None:
+            manifest = {
+                "version": VERSION,
+                "study": describe_study(settings),
+                "probes": probe_study(settings),
+                "piece_sizes": piece_sizes,
+            }
             folder.mkdir(parents=True, exist_ok=True)
-            _write(folder / _MANIFEST, stored | {"checksum": _digest(stored)})
-        # Releases and devices may search differently. Only a user's code needs the closest watch.
-        own = np.array([[_has_user_code(plan.jobs[row].trial.estimator)] for row in probes])
-        if not np.allclose(sums, stored["probes"], rtol=np.where(own, 1e-6, 1e-2), atol=0, equal_nan=True):
-            raise different
-        return cls(folder, _digest(stored), stored["piece_sizes"], jax.tree.structure(probes[0]))
+            _write(folder / _MANIFEST, manifest | {"checksum": _digest(manifest)})
+        elif difference := _difference(manifest, settings, run):
+            raise ValueError(
+                f"checkpoint {folder} belongs to a different study, which differs in {difference}: "
+                "name another folder"
+            )
+        return cls(folder, settings, manifest)
+
+    def save(self, piece: Piece, sums: Sums) -> None:
+        """Store a piece that was just computed."""
+        content = {"sums": asdict(sums), "stream": self._stream(piece.row)}
+        _write(self._path(piece), content | {"checksum": _digest([self._identity, piece, content])})
+
+    def load(self, pieces: list[Piece]) -> dict[Piece, Sums]:
+        """Which of one row's pieces can be used: all if one stream finished it, or else this stream's."""
+        stored = {piece: found for piece in pieces if (found := self._read(piece))}
+        streams = [stream for _, stream in stored.values()]
+        finished = len(stored) == len(pieces) and all(agree(streams[0], stream) for stream in streams)
+        return {
+            piece: sums
+            for piece, (sums, stream) in stored.items()
+            if finished or agree(stream, self._stream(piece.row))
+        }
 
     def _path(self, piece: Piece) -> Path:
-        return self.folder / f"{piece.row}-{piece.first}-{piece.stop}.json"
+        return self._folder / f"{piece.row}-{piece.first}-{piece.stop}.json"
 
-    def save(self, piece: Piece, totals: Totals) -> None:
-        values = [leaf.tolist() for leaf in jax.tree.leaves(totals)]
-        _write(self._path(piece), {"totals": values, "checksum": _digest([self.identity, piece, values])})
-
-    def load(self, piece: Piece) -> Totals | None:
-        """The piece's totals, unless its file is missing, damaged or copied from elsewhere."""
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+    def _read(self, piece: Piece) -> tuple[Sums, Json] | None:
+        """The piece's sums and stream, unless its file is missing, damaged or copied from elsewhere."""
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             stored = json.loads(self._path(piece).read_bytes())
-            if stored["checksum"] == _digest([self.identity, piece, stored["totals"]]):
-                return self.layout.unflatten(map(np.array, stored["totals"]))
+            checksum = stored.pop("checksum")
+            if checksum == _digest([self._identity, piece, stored]):
+                return Sums(**stored["sums"]), stored["stream"]
+            if checksum == _digest([self._identity, piece, stored["totals"]]):
+                return version1.read_sums(stored["totals"]), _VERSION_1_STREAM
         return None
+
+    def _stream(self, row: int) -> Json:
+        """What identifies the noise that the row draws now. It depends on the design alone."""
+        if self._continues_version_1:
+            return _VERSION_1_STREAM
+        index = row % len(self._settings.designs)
+        if index not in self._streams:
+            design = self._settings.designs[index]
+            theta0 = self._settings.systems[0]
+            draws = simulate(ML(), theta0, design, _STREAM_DRAWS, key=self._settings.key, keep=True)
+            errors = np.asarray(draws.theta_ml) - theta0[: design.order]
+            self._streams[index] = [
+                sketch(each, _STREAM_TOLERANCE) for each in (errors, np.asarray(draws.rss))
+            ]
+        return self._streams[index]
+
+    @cached_property
+    def _continues_version_1(self) -> bool:
+        return self._manifest["version"] == 1 and version1.same_stream(
+            self._settings, self._manifest["probes"]
+        )
+
+
+def _difference(
+    manifest: dict[str, Any], settings: Settings, run: Callable[[list[Piece]], Iterable[tuple[Piece, Sums]]]
+) -> str | None:
+    """What sets the folder's study apart from this one, in words."""
+    if manifest["version"] == 1:
+        if manifest["fingerprint"] != version1.fingerprint(settings):
+            return "its settings"
+        same_code = version1.same_user_code(settings, manifest["probes"], run)
+    else:
+        stored = manifest["study"]
+        found = describe_study(settings)
+        if names := [name for name in stored | found if not agree(stored.get(name), found.get(name))]:
+            return " and ".join(names)
+        same_code = agree(manifest["probes"], probe_study(settings))
+    return None if same_code else "what your own functions return"
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:
     if not folder.exists() or (folder.is_dir() and all(p.suffix == UNFINISHED for p in folder.iterdir())):
         return None
-    try:
+    with suppress(
+        FileNotFoundError, NotADirectoryError, json.JSONDecodeError, UnicodeError, KeyError, TypeError
+    ):
         stored = json.loads((folder / _MANIFEST).read_bytes())
-        version = stored["version"]
-        intact = stored.pop("checksum", None) == _digest(stored)
-    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
-        version, intact = VERSION, False
-    if version != VERSION:
-        raise ValueError(f"checkpoint {folder} has format version {version}, and this reads only {VERSION}")
-    if not intact:
-        raise ValueError(
-            f"checkpoint {folder} is not empty and has no intact {_MANIFEST}: name another folder"
-        )
-    return stored
+        if stored["version"] not in range(1, VERSION + 1):
+            raise ValueError(
+                f"checkpoint {folder} has format version {stored['version']}, and this release reads up to "
+                f"{VERSION}: upgrade xmsejax"
+            )
+        if stored.pop("checksum") == _digest(stored):
+            return stored
+    raise ValueError(f"checkpoint {folder} is not empty and has no intact {_MANIFEST}: name another folder")
 
 
-def _fingerprint(plan: Plan) -> str:
-    """A hash of every setting that changes the results. A user's function enters by its name alone."""
-    digest = hashlib.sha256(plan.key_kind.encode())
-    for trial, replications in plan.jobs:
-        # The last bits of a QR factor differ between processors.
-        lengths = np.linalg.norm(trial.design.R, axis=0, keepdims=True)
-        R = np.round(np.r_[trial.design.R / lengths, np.log(lengths)], 8) + 0.0
-        leaves, layout = jax.tree.flatten((replace(trial, design=replace(trial.design, R=R)), replications))
-        digest.update(describe(f"{layout} {[np.shape(leaf) for leaf in leaves]}").encode())
-        digest.update(b"".join(np.asarray(leaf).tobytes() for leaf in leaves))
-    return digest.hexdigest()
-
-
-def _probe(plan: Plan, estimators: int, client: Any) -> dict[int, Totals]:
-    """The first draws of a few rows of each estimator, by row.
-
-    They tell apart functions of one name, whether the code, a closure or a global variable has changed.
-    """
-    rows = np.arange(len(plan.jobs)).reshape(estimators, -1)
-    chosen = rows[:, np.unique(np.linspace(0, rows.shape[1] - 1, _PROBED_ROWS).astype(int))]
-    pieces = [Piece(row, 0, BLOCK) for row in chosen.ravel().tolist()]
-    found = dict(run_pieces(plan, pieces, client))
-    return {piece.row: found[piece] for piece in pieces}
-
-
-def _has_user_code(estimator: Any) -> bool:
-    """Whether it holds a class or function from outside this package. A pickler visits them all."""
-    packages = set()
-
-    class Visitor(pickle.Pickler):
-        def persistent_id(self, part: Any) -> str | None:
-            if callable(part):
-                # A wrapper can borrow a function's module name, but not its globals.
-                module = getattr(part, "__globals__", {}).get("__name__") or getattr(part, "__module__", "")
-                packages.add(str(module).partition(".")[0])
-            return "seen" if callable(part) or isinstance(part, np.ndarray | np.generic | jax.Array) else None
-
-    Visitor(io.BytesIO()).dump(estimator)
-    return packages != {"xmsejax"}
-
-
-def _digest(content: Any) -> str:
+def _digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 

@@ -1,26 +1,27 @@
-"""Run ranges of draws wherever there is room: on local devices and cores, or on a Dask cluster."""
+"""Cut a study's rows into ranges of draws, and compute those on a process's devices."""
 
-import itertools
-import pickle
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future
-from dataclasses import replace
-from functools import cache, lru_cache, partial
-from queue import SimpleQueue
-from typing import Any, NamedTuple
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from xmsejax._internal.extras import require
-from xmsejax._internal.parallel import Threads, chosen_platform, on_cpu, usable_cores
+from xmsejax._internal.parallel import chosen_platform
 from xmsejax.sampling import BLOCK
 from xmsejax.simulation import Job, Totals, default_chunk_size, run
+from xmsejax.status import Status
 
-_MIN_CHUNKS, _MAX_PIECES = 64, 1024
-# Enough to feed a large cluster, and few enough for its scheduler.
-_DASK_BACKLOG = 8192
+# This many chunks repay the work that draws share, which every compiled call repeats.
+_MIN_CHUNKS = 64
+# For each row, to keep the number of files down.
+_MAX_PIECES = 1024
+# A compiled call cannot be stopped, so calls grow only while they take less than this.
+_CALL_SECONDS = 0.5
 
 
 class Piece(NamedTuple):
@@ -29,6 +30,30 @@ class Piece(NamedTuple):
     row: int
     first: int
     stop: int
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What a range of draws adds up to. Checkpoints store these fields by name."""
+
+    loss_ml: float
+    excess: float
+    """The estimator's loss above that of least squares."""
+    excess_squared: float
+    distance: float
+    """From the estimate to θ0."""
+    statuses: dict[str, int]
+
+    @classmethod
+    def total(cls, parts: Iterable[Sums]) -> Sums:
+        """The sums over all the ranges."""
+        numbers = np.zeros(4)
+        statuses: Counter[str] = Counter()
+        for part in parts:
+            numbers += [part.loss_ml, part.excess, part.excess_squared, part.distance]
+            statuses.update(part.statuses)
+        loss_ml, excess, excess_squared, distance = numbers.tolist()
+        return cls(loss_ml, excess, excess_squared, distance, dict(statuses))
 
 
 class Plan(NamedTuple):
@@ -46,98 +71,56 @@ class Plan(NamedTuple):
         return max(BLOCK, 1 << size.bit_length() - 1)
 
     def piece_size(self, job: Job) -> int:
-        """Long enough to repay the work that draws share, and to keep the number of files down."""
+        """The number of draws in a piece, also a power of two."""
         return max(_MIN_CHUNKS * self.chunk(job), 1 << ((job.replications - 1) // _MAX_PIECES).bit_length())
 
 
-def run_pieces(plan: Plan, pieces: Iterable[Piece], client: Any) -> Generator[tuple[Piece, Totals]]:
-    """Each piece with its totals, as it finishes. Closing the generator cancels the rest."""
-    pool: Executor
-    task: Callable[..., list[Totals]]
-    if client is None:
-        width = len(jax.local_devices(backend=chosen_platform()))
-        # XLA runs a loop of cache-sized operations on one core. A second thread keeps a GPU fed.
-        threads = max(usable_cores() // width, 2) if on_cpu() else 2
-        pool, backlog, task = Threads(threads), 2 * threads, _on_devices
-    else:
-        width, pool, backlog, task = 1, client.get_executor(pure=False), _DASK_BACKLOG, _on_worker
-    pack = cache(require("cloudpickle", "dask").dumps) if client is not None else lambda layout: layout
+def compute(
+    plan: Plan, group: list[Piece], devices: int, cancelled: Callable[[], bool] = lambda: False
+) -> list[Sums]:
+    """Give each device one piece, whose job is at the same place in ``plan``. The rest get an empty one."""
+    chunk = min([plan.chunk(plan.jobs[0])] + [piece.first & -piece.first for piece in group if piece.first])
+    idle = devices - len(group)
+    jobs = [job._replace(replications=piece.stop) for job, piece in zip(plan.jobs, group, strict=True)]
+    stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *jobs, *[jobs[0]] * idle)
+    firsts = np.array([piece.first // chunk for piece in group] + [0] * idle)
+    ends = np.array([-(-piece.stop // chunk) for piece in group] + [0] * idle)
 
-    def submit(group: list[Piece]) -> Future:
-        leaves, layouts = zip(*(jax.tree.flatten(plan.jobs[piece.row]) for piece in group), strict=True)
-        return pool.submit(task, pack(layouts[0]), leaves, group, plan._replace(jobs=[]), width)
-
-    try:
-        for group, totals in _as_completed(submit, _alike(plan, pieces, width), backlog):
-            yield from zip(group, totals, strict=False)
-    finally:
-        pool.shutdown(wait=False)
-
-
-def _alike(plan: Plan, pieces: Iterable[Piece], width: int) -> Iterator[list[Piece]]:
-    """Groups of up to ``width`` pieces that one compiled program can run."""
-
-    def program(piece: Piece) -> Any:
-        leaves, layout = jax.tree.flatten(plan.jobs[piece.row])
-        return layout, [np.shape(leaf) for leaf in leaves]
-
-    for _, alike in itertools.groupby(pieces, program):
-        while group := list(itertools.islice(alike, width)):
-            yield group
+    calls: list[Totals] = []
+    chunks = _MIN_CHUNKS
+    while (firsts < ends).any():
+        if cancelled():
+            raise InterruptedError("the study was stopped")
+        stops = np.minimum(firsts + chunks, ends)
+        started = time.monotonic()
+        calls.append(
+            jax.device_get(run_sharded((stacked, firsts, stops), devices, chunk // BLOCK, plan.key_kind))
+        )
+        if time.monotonic() - started < _CALL_SECONDS:
+            chunks *= 2
+        firsts = stops
+    return [Sums.total(_of_device(totals, device) for totals in calls) for device in range(len(group))]
 
 
-def _as_completed(submit: Callable[[Any], Future], tasks: Iterator[Any], backlog: int) -> Iterator[tuple]:
-    pending: dict[Future, Any] = {}
-    finished: SimpleQueue[Future] = SimpleQueue()
-    try:
-        while True:
-            for task in itertools.islice(tasks, backlog - len(pending)):
-                future = submit(task)
-                pending[future] = task
-                future.add_done_callback(finished.put)
-            if not pending:
-                return
-            future = finished.get()
-            yield pending.pop(future), future.result()
-    finally:
-        for future in pending:
-            future.cancel()
+def _of_device(totals: Totals, device: int) -> Sums:
+    loss_ml, excess, excess_squared, distance = totals.sums[device].tolist()
+    statuses = {status.name.lower(): int(totals.counts[device, status]) for status in Status}
+    return Sums(loss_ml, excess, excess_squared, distance, statuses)
 
 
-# Unpickling a user's function makes a new object, which JAX would compile anew for every task.
-_unpack = lru_cache(256)(pickle.loads)
-
-
-def _on_worker(layout: Any, *arguments: Any) -> list[Totals]:
-    return _on_devices(_unpack(layout), *arguments)
-
-
-def _on_devices(layout: Any, leaves: Any, group: list[Piece], plan: Plan, width: int) -> list[Totals]:
-    """Give each of ``width`` devices one piece. Those left over get an empty one."""
-    jobs = [layout.unflatten(each) for each in leaves]
-    chunk = min([plan.chunk(jobs[0])] + [piece.first & -piece.first for piece in group if piece.first])
-    shares = [
-        (job._replace(replications=piece.stop), piece.first // chunk, -(-piece.stop // chunk))
-        for job, piece in zip(jobs, group, strict=True)
-    ]
-    shares += [(jobs[0], 0, 0)] * (width - len(shares))
-    stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *shares)
-    totals = jax.device_get(run_sharded(stacked, width, chunk // BLOCK, plan.key_kind))
-    return [jax.tree.map(partial(np.take, indices=index, axis=0), totals) for index in range(len(group))]
+type Shares = tuple[Job, jax.Array, jax.Array]
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
-def run_sharded(shares: Any, width: int, blocks: int, key_kind: str) -> Totals:
+def run_sharded(shares: Shares, devices: int, blocks: int, key_kind: str) -> Totals:
     """``shares`` holds a job, its first chunk and its stop for each device, along the first axis."""
 
-    def run_share(share: Any) -> Totals:
+    def run_share(share: Shares) -> Totals:
         job, first, stop = jax.tree.map(lambda leaf: leaf[0], share)
         trial = replace(job.trial, key=jax.random.wrap_key_data(job.trial.key, impl=key_kind))
         totals = run(job._replace(trial=trial), first, stop, blocks=blocks)
         return jax.tree.map(lambda leaf: leaf[None], totals)
 
-    mesh, spread = (
-        Mesh(np.array(jax.local_devices(backend=chosen_platform())[:width]), "device"),
-        PartitionSpec("device"),
-    )
+    mesh = Mesh(np.array(jax.local_devices(backend=chosen_platform())[:devices]), "device")
+    spread = PartitionSpec("device")
     return jax.shard_map(run_share, mesh=mesh, in_specs=spread, out_specs=spread, check_vma=False)(shares)

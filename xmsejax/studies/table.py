@@ -2,43 +2,50 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
+lazy import distributed
+lazy import pandas as pd
 
 from xmsejax._internal import checks
 from xmsejax._internal.extras import require
-from xmsejax.estimators import ML
+from xmsejax._internal.progress import progress as progress_bar
+from xmsejax.design import Design
+from xmsejax.estimators import ML, Estimator
 from xmsejax.estimators.kinds import check_estimator
 from xmsejax.sampling import MAX_REPLICATIONS, as_key
-from xmsejax.simulation import Job, Totals, summarise
+from xmsejax.simulation import Job
 from xmsejax.status import Status
 from xmsejax.studies.checkpoint import Checkpoint
-from xmsejax.studies.pieces import Piece, Plan, run_pieces
+from xmsejax.studies.pieces import Piece, Plan, Sums
+from xmsejax.studies.pools import run_pieces
+from xmsejax.studies.settings import Settings
 from xmsejax.trial import Trial
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_ROWS = 10**7
 
+type Several[T] = Mapping[object, T] | Iterable[T] | T
+
 
 def study(
-    estimators: Any,
-    systems: Any,
-    designs: Any,
+    estimators: Several[Estimator],
+    systems: Several[ArrayLike],
+    designs: Several[Design],
     replications: int = 1000,
     *,
-    key: Any = 0,
+    key: int | jax.Array = 0,
     estimate_noise: bool = False,
-    weight: Any = None,
-    checkpoint: str | os.PathLike | None = None,
-    client: Any = None,
+    weight: ArrayLike | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    client: distributed.Client | None = None,
+    worker_timeout: float | None = None,
     chunk_size: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -47,103 +54,142 @@ def study(
     Each of the three is a mapping from names, a sequence (named by position) or a single item. A row holds
     the names, what ``simulate`` gives with the same options, and the number of draws with each status.
 
-    The work runs on every local device, or on the cluster of a Dask ``client``. With a ``checkpoint``
-    folder, the same call continues where an interrupted one stopped. The ``progress`` bar shows in a
-    terminal or a notebook.
+    The work runs on every local device, or on the cluster of a Dask ``client``. If that has no worker for
+    ``worker_timeout`` seconds, the study raises ``TimeoutError``; by default it waits 40 s, or up to a day
+    while jobs are queued. With a ``checkpoint`` folder, the same call continues where an interrupted one
+    stopped. The ``progress`` bar shows in a terminal or a notebook.
     """
-    import pandas as pd
-
     replications = checks.as_count("replications", replications, 1, MAX_REPLICATIONS)
     if chunk_size is not None:
         chunk_size = checks.as_count("chunk_size", chunk_size, 1, 2**24)
     if client is not None and not isinstance(client, require("distributed", "dask").Client):
         raise ValueError(f"client must be a distributed.Client, got {client!r:.60}")
+    if worker_timeout is not None and not checks.as_floats("worker_timeout", worker_timeout, 0) > 0:
+        raise ValueError(f"worker_timeout must be a positive number of seconds, got {worker_timeout}")
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise ValueError(f"checkpoint must be the path of a folder, got {checkpoint!r:.60}")
-    estimators, designs = _named("estimators", estimators), _named("designs", designs)
-    if not isinstance(systems, Mapping) and isinstance(systems, Iterable):
-        systems = list(systems.to_numpy() if isinstance(systems, pd.DataFrame) else systems)
-        systems = [systems] if systems and np.ndim(systems[0]) == 0 else systems
-    systems = _named("systems", systems)
-    checks.as_count("the number of rows", len(estimators) * len(systems) * len(designs), 1, MAX_ROWS)
+    named_estimators = _named("estimators", estimators)
+    named_systems: dict[object, ArrayLike] = _named("systems", _one_in_each_row(systems))
+    named_designs = {name: jax.device_get(design) for name, design in _named("designs", designs).items()}
+    rows = len(named_estimators) * len(named_systems) * len(named_designs)
+    checks.as_count("the number of rows", rows, 1, MAX_ROWS)
 
-    key, jobs = as_key(key), []
-    trials, seed = (
-        list(_trials(systems, designs, weight, key, estimate_noise)),
-        np.asarray(jax.random.key_data(key)),
-    )
-    for estimator in estimators.values():
+    typed_key = as_key(key)
+    key_data = jax.device_get(jax.random.key_data(typed_key))
+    trials = list(_trials(named_systems, named_designs, weight, typed_key, estimate_noise))
+    jobs = []
+    for estimator in named_estimators.values():
         check_estimator(estimator)
-        jobs += [Job(replace(trial, estimator=estimator, key=seed), replications) for trial in trials]
-    plan = Plan(jobs, str(jax.random.key_impl(key)), chunk_size)
-    store = None if checkpoint is None else Checkpoint.open(Path(checkpoint), plan, len(estimators), client)
-    results = _collect(plan, store, client, progress)
+        jobs += [Job(replace(trial, estimator=estimator, key=key_data), replications) for trial in trials]
+    plan = Plan(jobs, str(jax.random.key_impl(typed_key)), chunk_size)
+    run = partial(run_pieces, plan, client=client, worker_timeout=worker_timeout)
+    sizes = [plan.piece_size(job) for job in jobs]
 
-    names = itertools.product(estimators, systems, designs)
+    store = None
+    if checkpoint is not None:
+        settings = Settings(
+            estimators=list(named_estimators.values()),
+            systems=[np.asarray(trial.theta0) for trial in trials[:: len(named_designs)]],
+            designs=list(named_designs.values()),
+            replications=replications,
+            key=int(key) if isinstance(key, int | np.integer) else typed_key,
+            estimate_noise=bool(estimate_noise),
+            weight=None if weight is None else np.asarray(trials[0].weight),
+        )
+        store = Checkpoint.open(Path(checkpoint), settings, sizes, run)
+        sizes = store.piece_sizes
+
+    totals = _collect(sizes, replications, store, run, progress)
+    names = itertools.product(named_estimators, named_systems, named_designs)
     return pd.DataFrame(
-        {"estimator": estimator, "system": system, "design": design, "replications": replications} | result
-        for (estimator, system, design), result in zip(names, results, strict=True)
+        {"estimator": estimator, "system": system, "design": design} | _results(job, sums)
+        for (estimator, system, design), job, sums in zip(names, jobs, totals, strict=True)
     )
 
 
-def _named(name: str, given: Any) -> dict[Any, Any]:
+def _named[T](name: str, given: Several[T]) -> dict[object, T]:
     items = given if isinstance(given, Iterable) else [given]
-    named = dict(items if isinstance(items, Mapping) else enumerate(items))
+    named: dict = dict(items if isinstance(items, Mapping) else enumerate(items))
     if not named:
         raise ValueError(f"{name} is empty")
     return named
 
 
-def _trials(systems: dict, designs: dict, *options: Any) -> Iterator[Any]:
+def _one_in_each_row(systems: Several[ArrayLike]) -> Several[ArrayLike]:
+    """A vector is one system, and not a sequence of them."""
+    if isinstance(systems, Mapping) or not isinstance(systems, Iterable):
+        return systems
+    rows = list(systems.to_numpy() if isinstance(systems, pd.DataFrame) else systems)
+    return {0: rows} if rows and np.ndim(rows[0]) == 0 else rows
+
+
+def _trials(
+    systems: Mapping[object, ArrayLike],
+    designs: Mapping[object, Design],
+    weight: ArrayLike | None,
+    key: jax.Array,
+    estimate_noise: bool,
+) -> Iterator[Trial]:
     """Least squares on each system and design, checked before any work starts."""
-    designs = {name: jax.device_get(design) for name, design in designs.items()}
     for (system, theta0), (name, design) in itertools.product(systems.items(), designs.items()):
         try:
-            yield Trial.checked(ML(), theta0, design, *options)
+            yield Trial.checked(ML(), theta0, design, weight, key, estimate_noise)
         except ValueError as error:
             raise ValueError(f"system {system!r} with design {name!r}: {error}") from None
 
 
-def _collect(plan: Plan, store: Checkpoint | None, client: Any, progress: bool) -> list[dict[str, Any]]:
-    """Each row's results, from the pieces that are stored and those that have yet to run."""
-    from rich.console import Console
-    from rich.progress import Progress
+def _collect(
+    sizes: list[int],
+    replications: int,
+    store: Checkpoint | None,
+    run: Callable[[Iterable[Piece]], Generator[tuple[Piece, Sums]]],
+    progress: bool,
+) -> list[Sums]:
+    """Each row's sums, from the pieces that are stored and those that have yet to run."""
+    parts: dict[int, dict[Piece, Sums]] = {}
+    totals: dict[int, Sums] = {}
 
-    replications = plan.jobs[0].replications
-    sizes = store.piece_sizes if store else [plan.piece_size(job) for job in plan.jobs]
-    parts: list[dict[Piece, Totals]] = [{} for _ in plan.jobs]
-    results: list[dict[str, Any]] = [{} for _ in plan.jobs]
-    console = Console(stderr=True)
-    bar = Progress(console=console, disable=not (progress and (console.is_terminal or console.is_jupyter)))
-    task = bar.add_task("study", total=replications * len(plan.jobs))
-
-    def add(piece: Piece, totals: Totals) -> None:
-        row = parts[piece.row]
-        row[piece] = totals
+    def add(piece: Piece, sums: Sums) -> None:
+        row = parts.setdefault(piece.row, {})
+        row[piece] = sums
         if len(row) * sizes[piece.row] >= replications:
             # Summed in a fixed order, so that the order of finishing leaves no trace.
-            results[piece.row] = _result(plan.jobs[piece.row], [row.pop(each) for each in sorted(row)])
-        bar.advance(task, piece.stop - piece.first)
+            totals[piece.row] = Sums.total(row[each] for each in sorted(row))
+            del parts[piece.row]
+        advance(piece.stop - piece.first)
 
     def missing() -> Iterator[Piece]:
         for row, size in enumerate(sizes):
-            for first in range(0, replications, size):
-                piece = Piece(row, first, min(first + size, replications))
-                if store and (totals := store.load(piece)) is not None:
-                    add(piece, totals)
-                else:
-                    yield piece
+            pieces = [
+                Piece(row, first, min(first + size, replications)) for first in range(0, replications, size)
+            ]
+            stored = store.load(pieces) if store else {}
+            for piece, sums in stored.items():
+                add(piece, sums)
+            yield from (piece for piece in pieces if piece not in stored)
 
-    with bar, closing(run_pieces(plan, missing(), client)) as finished:
-        for piece, totals in finished:
+    bar = progress_bar("study", replications * len(sizes)) if progress else nullcontext(lambda _: None)
+    with bar as advance, closing(run(missing())) as finished:
+        for piece, sums in finished:
             if store:
-                store.save(piece, totals)
-            add(piece, totals)
-    return results
+                store.save(piece, sums)
+            add(piece, sums)
+    return [totals[row] for row in range(len(sizes))]
 
 
-def _result(job: Job, parts: list[Totals]) -> dict[str, Any]:
-    totals = jax.tree.map(lambda *terms: sum(terms), *parts)
-    summary = jax.device_get(summarise(job, [totals], {}))
-    counts = {status.name.lower(): int(summary.status_counts[status]) for status in Status}
-    return {name: float(getattr(summary, name)) for name in summary._shown} | counts
+def _results(job: Job, sums: Sums) -> dict[str, float]:
+    """``simulate``'s averages, in NumPy so that reading a checkpoint compiles nothing."""
+    draws = job.replications
+    theta0 = np.asarray(job.trial.theta0)
+    totals = np.array([sums.loss_ml, sums.excess, sums.excess_squared, sums.distance])
+    mse_ml, delta_mse, second_moment, distance = np.where(job.trial.is_sound, totals / draws, np.nan)
+    # One draw has no standard error, and a constant system no FIT.
+    with np.errstate(all="ignore"):
+        return {
+            "replications": draws,
+            "mse": mse_ml + delta_mse,
+            "mse_ml": mse_ml,
+            "delta_mse": delta_mse,
+            "std_error": np.sqrt(np.maximum(second_moment - delta_mse**2, 0) / (draws - 1)),
+            "fit": 100 * (1 - distance / np.linalg.norm(theta0 - theta0.mean())),
+        } | {status.name.lower(): sums.statuses.get(status.name.lower(), 0) for status in Status}

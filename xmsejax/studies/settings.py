@@ -1,0 +1,80 @@
+"""What a study is asked to do, and how its checkpoints look inside an estimator."""
+
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from xmsejax.design import Design
+from xmsejax.estimators import Estimator
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decides a study's results. Its rows run over estimators, then systems, then designs."""
+
+    estimators: list[Estimator]
+    systems: list[np.ndarray]
+    designs: list[Design]
+    replications: int
+    key: int | jax.Array
+    """An integer seed, or a typed key."""
+    estimate_noise: bool
+    weight: np.ndarray | None
+
+    @property
+    def cases(self) -> list[tuple[np.ndarray, Design]]:
+        """The system and the design of each of one estimator's rows."""
+        return list(itertools.product(self.systems, self.designs))
+
+    @property
+    def key_words(self) -> tuple[str, list[int]]:
+        """The key's generator and data. A seed counts as its Threefry key, whatever JAX's default becomes."""
+        if isinstance(self.key, int):
+            return "threefry2x32", list(divmod(self.key, 2**32))
+        return str(jax.random.key_impl(self.key)), jax.random.key_data(self.key).tolist()
+
+
+def is_built_in(code: object) -> bool:
+    """Whether a class or function belongs to this package."""
+    # A wrapper can borrow a function's module name, but not its globals.
+    module = code.__globals__.get("__name__") if inspect.isfunction(code) else getattr(code, "__module__", "")
+    return str(module).partition(".")[0] == "xmsejax"
+
+
+def built_in_classes(part: object) -> list[str]:
+    """The names of this package's classes of which ``part`` is an instance, the nearest first."""
+    return [cls.__name__ for cls in type(part).__mro__ if is_built_in(cls)]
+
+
+def own_fields(part: object) -> dict[str, object]:
+    """The fields that a user's dataclass or Equinox module declares, beyond this package's."""
+    if not dataclasses.is_dataclass(part):
+        return {}
+    bases = filter(is_built_in, type(part).__mro__)
+    inherited = {name for base in bases for name in getattr(base, "__dataclass_fields__", ())}
+    names = [field.name for field in dataclasses.fields(part) if field.name not in inherited]
+    return {name: getattr(part, name) for name in names}
+
+
+def unbind[T](function: T) -> tuple[T, tuple[object, ...], dict[str, object]]:
+    """The function inside any ``Partial`` or ``functools.partial``, and the arguments bound to it."""
+    match function:
+        case object(func=inner, args=tuple(args), keywords=dict(keywords)):
+            inner, first, named = unbind(inner)
+            return inner, first + args, named | keywords
+    return function, (), {}
+
+
+def takes_covariance(function: Callable[..., object], arguments: int) -> bool:
+    """Whether a user's function requires ``V`` after this many arguments."""
+    inner, args, keywords = unbind(function)
+    try:
+        inspect.signature(inner).bind(*args, *range(arguments), **keywords)
+    except TypeError:
+        return True
+    return False

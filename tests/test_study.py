@@ -96,7 +96,7 @@ def test_killed_on_three_devices_and_resumed_on_one_with_another_chunk_size(tmp_
 
 
 @contextmanager
-def local_cluster(workers, timeout=30, **options):
+def local_cluster(workers, **options):
     distributed = pytest.importorskip("distributed")
     options |= {
         "host": "127.0.0.1",
@@ -110,7 +110,7 @@ def local_cluster(workers, timeout=30, **options):
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         **options,
     )
-    with cluster, distributed.Client(cluster, timeout=timeout) as client:
+    with cluster, distributed.Client(cluster) as client:
         yield cluster, client
 
 
@@ -166,7 +166,8 @@ def test_a_queued_job_is_waited_for_but_not_for_ever(monkeypatch):
 
 
 def test_a_lost_scheduler_stops_the_study():
-    with local_cluster(0, timeout=3, processes=False) as (cluster, client):
+    impatient = pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "2s"})
+    with impatient, local_cluster(0, processes=False) as (cluster, client):
         threading.Timer(1.0, cluster.sync, [cluster.scheduler.close]).start()
         with pytest.raises(ConnectionError, match="scheduler"):
             run(client=client)

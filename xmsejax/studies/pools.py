@@ -66,8 +66,10 @@ def run_pieces(
                 future = finished.get(timeout=_CHECK_SECONDS)
             except Empty:
                 pool.check()
-            else:
-                yield from zip(pending.pop(future), future.result(), strict=True)
+                continue
+            if future.cancelled():
+                raise ConnectionError("the Dask scheduler has closed, or has cancelled the study's work")
+            yield from zip(pending.pop(future), future.result(), strict=True)
     finally:
         pool.close()
 

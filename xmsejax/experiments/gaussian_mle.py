@@ -1,15 +1,12 @@
 """The example in Section 4 of "The Gaussian MLE versus the Optimally Weighted LSE"."""
 
-from typing import TYPE_CHECKING, Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
+lazy import pandas as pd
 
 from xmsejax import semiparametric
 from xmsejax._internal.parallel import Threads
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SAMPLES = 1000
 REPLICATIONS = 2000
@@ -27,15 +24,15 @@ _PAPER = {
 }
 
 
-def mean(theta: Any, u: Any) -> Any:
+def mean(theta: jax.Array, u: jax.Array) -> jax.Array:
     return theta * u**2
 
 
-def variance(theta: Any, u: Any) -> Any:
+def variance(theta: jax.Array, u: jax.Array) -> jax.Array:
     return 2 * theta**2 * u**4
 
 
-def gamma_log_density(y: Any, theta: Any, u: Any) -> Any:
+def gamma_log_density(y: jax.Array, theta: jax.Array, u: jax.Array) -> jax.Array:
     """The Gamma distribution in (16), with shape 1/2."""
     scale = 2 * theta * u**2
     return -jnp.log(np.pi * scale * y) / 2 - y / scale
@@ -43,16 +40,18 @@ def gamma_log_density(y: Any, theta: Any, u: Any) -> Any:
 
 def example(seed: int = 0) -> pd.DataFrame:
     """The variance of ``√N (estimate − 1)``: as printed, by our formulas, and simulated."""
-    import pandas as pd
-
     problem = mean, variance, 1.0, np.random.default_rng(seed).normal(size=SAMPLES)
     noises = {"Gaussian": semiparametric.Gaussian(), "Gamma": semiparametric.Gamma(0.5)}
     methods = [method for _, method in _QUANTITIES.values()]
 
     def formulas() -> list[semiparametric.Covariances]:
-        density: dict[str, Any] = {"log_density": gamma_log_density, "support": (0, np.inf)}
-        gamma = noises["Gamma"].skewness, noises["Gamma"].kurtosis
-        return [semiparametric.covariances(*problem), semiparametric.covariances(*problem, *gamma, **density)]
+        gamma = semiparametric.Gamma(0.5)
+        return [
+            semiparametric.covariances(*problem),
+            semiparametric.covariances(
+                *problem, gamma.skewness, gamma.kurtosis, log_density=gamma_log_density, support=(0, np.inf)
+            ),
+        ]
 
     # Most of the time goes in compiling, which releases the interpreter.
     with Threads(1) as pool:

@@ -1,18 +1,20 @@
 """The estimators' covariances for large N, and which of the note's two is the smaller."""
 
 import enum
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
+lazy import pandas as pd
 
 from xmsejax._internal import checks
 from xmsejax._internal.autodiff import differentiable_if, nan_unless, zero_non_finite
 from xmsejax._internal.display import Tabular
-from xmsejax._pytree import record
+from xmsejax._internal.module import Module
+from xmsejax.semiparametric._shapes import PerSample, Slopes, Square, Theta
 from xmsejax.semiparametric._tables import diagonal, parameter_names
-from xmsejax.semiparametric.bound import LogDensity, cramer_rao
+from xmsejax.semiparametric.bound import LogDensity, Support, cramer_rao
 from xmsejax.semiparametric.information import Information, mean_outer
 from xmsejax.semiparametric.model import (
     Model,
@@ -24,9 +26,6 @@ from xmsejax.semiparametric.model import (
     require_identifiable,
 )
 from xmsejax.status import HasStatus, Status, flag, worst
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _TIE = 1e-8
 
@@ -56,8 +55,7 @@ _VERDICTS = {
 }
 
 
-@record
-class Covariances(HasStatus, Tabular):
+class Covariances(HasStatus, Tabular, Module):
     """Covariances of ``√N (estimate − θ0)``: matrices, or numbers if ``theta0`` is a number."""
 
     gaussian_mle: jax.Array
@@ -90,8 +88,6 @@ class Covariances(HasStatus, Tabular):
     @property
     def table(self) -> pd.DataFrame:
         """The diagonals: one row for each estimator or bound, one column for each parameter."""
-        import pandas as pd
-
         self._require_single()
         names = "gaussian_mle", "weighted_ls", "unweighted_ls", "optimal", "gaussian_bound", "bound"
         rows = {name: diagonal(value) for name in names if (value := getattr(self, name)) is not None}
@@ -109,13 +105,13 @@ class Covariances(HasStatus, Tabular):
 def covariances(
     mean: Moment,
     variance: Moment,
-    theta0: Any,
-    x: Any,
-    skewness: Any = 0.0,
-    kurtosis: Any = 3.0,
+    theta0: ArrayLike,
+    x: ArrayLike,
+    skewness: ArrayLike = 0.0,
+    kurtosis: ArrayLike = 3.0,
     *,
     log_density: LogDensity | None = None,
-    support: Any = (-np.inf, np.inf),
+    support: Support = (-np.inf, np.inf),
 ) -> Covariances:
     """The asymptotic covariances of the estimators, averaged over the samples ``x``.
 
@@ -128,39 +124,44 @@ def covariances(
     >>> print(f"{result.gaussian_mle:.2f} {result.weighted_ls:.2f} {result.verdict}")
     2.96 2.00 weighted least squares dominates
     """
-    model, theta0, valid = check_model(mean, variance, "theta0", theta0, x)
-    skewness, kurtosis, possible = check_moments(skewness, kurtosis, len(model.x))
-    identifiable, valid, bound = identifiable_at(model, theta0), valid & possible, None
+    model, theta, valid = check_model(mean, variance, "theta0", theta0, x)
+    moments, possible = check_moments(skewness, kurtosis, len(model.x))
+    valid &= possible
+    identifiable = identifiable_at(model, theta)
     require_identifiable(identifiable)
     if checks.is_traced(usable := valid & identifiable.all()):
-        model, theta0, skewness, kurtosis = differentiable_if(usable, (model, theta0, skewness, kurtosis))
+        model, theta, moments = differentiable_if(usable, (model, theta, moments))
+    bound = None
     if log_density is not None:
-        bound, trusted = cramer_rao(log_density, support, model, theta0)
+        bound, trusted = cramer_rao(log_density, support, model, theta)
         valid &= trusted
-    return _covariances(model, theta0, skewness, kurtosis, bound, valid)
+    return _covariances(model, theta, *moments, bound, valid)
 
 
-def winners(mean: Moment, variance: Moment, theta0: Any, x: Any, skewness: Any, kurtosis: Any) -> jax.Array:
+def winners(
+    mean: Moment, variance: Moment, theta0: ArrayLike, x: ArrayLike, skewness: ArrayLike, kurtosis: ArrayLike
+) -> jax.Array:
     """The ``Winner`` for each ``kurtosis`` (rows) and ``skewness`` (columns), common to all the samples.
 
     Impossible pairs are ``UNDEFINED``. The samples are visited once, whatever the size of the grid.
     """
-    model, theta0, valid = check_model(mean, variance, "theta0", theta0, x)
-    require_identifiable(identifiable_at(model, theta0))
-    grid = checks.as_floats("skewness", skewness, 1), checks.as_floats("kurtosis", kurtosis, 1)
-    return _winners(model, theta0, *grid, valid)
+    model, theta, valid = check_model(mean, variance, "theta0", theta0, x)
+    require_identifiable(identifiable_at(model, theta))
+    columns = checks.as_floats("skewness", skewness, 1)
+    rows = checks.as_floats("kurtosis", kurtosis, 1)
+    return _winners(model, theta, columns, rows, valid)
 
 
-class _Whitened(NamedTuple):
+class _Whitened(Module):
     """The slopes in coordinates where the Gaussian information is near the identity, which saves digits."""
 
-    mean: jax.Array
-    variance: jax.Array
-    whitener: jax.Array
+    mean: Slopes
+    variance: Slopes
+    whitener: Square
     identifiable: jax.Array
 
     @classmethod
-    def at(cls, model: Model, theta: jax.Array) -> _Whitened:
+    def at(cls, model: Model, theta: Theta) -> _Whitened:
         mean, variance = model.slopes(theta)
         information = Information.of(mean, variance / 2**0.5)
         whitener = information.whitener()
@@ -169,14 +170,14 @@ class _Whitened(NamedTuple):
     def gaussian_bound(self) -> jax.Array:
         return jnp.linalg.inv(mean_outer(self.mean, self.mean) + mean_outer(self.variance, self.variance) / 2)
 
-    def gaussian_mle(self, skewness: jax.Array, kurtosis: jax.Array) -> jax.Array:
+    def gaussian_mle(self, skewness: PerSample, kurtosis: PerSample) -> Square:
         """(11), with the term in the third moment of (6) made symmetric."""
         cross = mean_outer(self.mean * skewness[None], self.variance)
         tails = mean_outer(self.variance * (kurtosis[None] - 1), self.variance)
         scores = mean_outer(self.mean, self.mean) + (cross + cross.T) / 2 + tails / 4
         return self.gaussian_bound() @ scores @ self.gaussian_bound()
 
-    def optimal(self, skewness: jax.Array, kurtosis: jax.Array) -> jax.Array:
+    def optimal(self, skewness: PerSample, kurtosis: PerSample) -> Square:
         """``DᵀC⁻¹D`` is the information in ``e`` plus that in the part of ``e²`` uncorrelated with ``e``."""
         extra = (self.variance - skewness[None] * self.mean) / jnp.sqrt(kurtosis - 1 - skewness**2)[None]
         return jnp.linalg.inv(mean_outer(self.mean, self.mean) + mean_outer(extra, extra))
@@ -190,9 +191,12 @@ class _Whitened(NamedTuple):
 
     def kurtosis_threshold(self, skewness: jax.Array) -> jax.Array:
         """(14) in the note's A, B and E, each averaged, so that the model need not be stationary."""
-        A, B = jnp.mean(self.mean**2), jnp.mean(self.variance**2) / 2
-        E, both = jnp.mean(skewness * self.mean[0] * self.variance[0]), (A > 0) & (B > 0)
-        A, B = jnp.where(both, A, 1.0), jnp.where(both, B, 1.0)
+        A = jnp.mean(self.mean**2)
+        B = jnp.mean(self.variance**2) / 2
+        E = jnp.mean(skewness * self.mean[0] * self.variance[0])
+        both = (A > 0) & (B > 0)
+        A = jnp.where(both, A, 1.0)
+        B = jnp.where(both, B, 1.0)
         return jnp.where(both, 2 * B / A - 2 * E / B + 5, jnp.inf)
 
     def restore(self, covariance: jax.Array) -> jax.Array:
@@ -205,7 +209,7 @@ def _winner(ratios: jax.Array, valid: jax.Array) -> jax.Array:
     return jnp.where(valid, winner, Winner.UNDEFINED.value).astype("int32")
 
 
-def _unweighted(model: Model, theta: jax.Array) -> jax.Array:
+def _unweighted(model: Model, theta: Theta) -> jax.Array:
     slopes = jacobian(model.mean, theta)
     information = Information.of(slopes)
     influence = information.inverse() @ slopes * jnp.sqrt(model.variance(theta))[None]
@@ -215,15 +219,17 @@ def _unweighted(model: Model, theta: jax.Array) -> jax.Array:
 @jax.jit
 def _covariances(
     model: Model,
-    theta: jax.Array,
+    theta: Theta,
     skewness: jax.Array,
     kurtosis: jax.Array,
     bound: jax.Array | None,
     valid: jax.Array,
 ) -> Covariances:
-    slopes, weighted = _Whitened.at(model, theta), Information.of(model.slopes(theta)[0])
+    slopes = _Whitened.at(model, theta)
+    weighted = Information.of(model.slopes(theta)[0])
     status = worst(flag(~valid, Status.INVALID_INPUT), flag(~slopes.identifiable, Status.RANK_DEFICIENT))
-    ok, gaussian_mle = status == Status.OK.value, slopes.gaussian_mle(skewness, kurtosis)
+    ok = status == Status.OK.value
+    gaussian_mle = slopes.gaussian_mle(skewness, kurtosis)
     matrices = {
         "gaussian_mle": slopes.restore(gaussian_mle),
         "weighted_ls": weighted.blank(weighted.inverse()),
@@ -245,16 +251,16 @@ def _covariances(
 
 @jax.jit
 def _winners(
-    model: Model, theta: jax.Array, skewness: jax.Array, kurtosis: jax.Array, valid: jax.Array
+    model: Model, theta: Theta, skewness: jax.Array, kurtosis: jax.Array, valid: jax.Array
 ) -> jax.Array:
     slopes = _Whitened.at(model, theta)
     # P1 is affine in the two moments.
-    base, per_skewness, per_kurtosis = (
-        slopes.gaussian_mle(*jnp.array(moments)[:, None]) for moments in ([0.0, 1.0], [1.0, 1.0], [0.0, 2.0])
-    )
+    base = slopes.gaussian_mle(jnp.zeros(1), jnp.ones(1))
+    per_skewness = slopes.gaussian_mle(jnp.ones(1), jnp.ones(1)) - base
+    per_kurtosis = slopes.gaussian_mle(jnp.zeros(1), jnp.full(1, 2.0)) - base
 
     def at(skewness: jax.Array, kurtosis: jax.Array) -> jax.Array:
-        gaussian_mle = base + skewness * (per_skewness - base) + (kurtosis - 1) * (per_kurtosis - base)
+        gaussian_mle = base + skewness * per_skewness + (kurtosis - 1) * per_kurtosis
         possible = (kurtosis > 1 + skewness**2) & (kurtosis < jnp.inf)
         return _winner(slopes.variance_ratios(gaussian_mle), valid & slopes.identifiable & possible)
 

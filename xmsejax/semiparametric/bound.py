@@ -2,18 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from xmsejax._internal import checks
+from xmsejax.semiparametric._shapes import Number, Square, Theta
 from xmsejax.semiparametric._snapshot import Snapshot
 from xmsejax.semiparametric.information import Information
 from xmsejax.semiparametric.model import Model, jacobian, on_host, per_sample, scalar_function
 
-LogDensity = Callable[[Any, Any, Any], Any]
+# A function of y, of theta and of one entry or row of x.
+LogDensity = Callable[[jax.Array, jax.Array, jax.Array], ArrayLike]
+type Support = tuple[ArrayLike, ArrayLike] | Literal["counts"]
+type _Ends = tuple[jax.Array, ...]
 
 _STEP = 1 / 32
 _GRID = _STEP * np.arange(-160, 161)
@@ -28,8 +33,8 @@ _FAULTS = (
 
 
 def cramer_rao(
-    log_density: LogDensity, support: Any, model: Model, theta: jax.Array
-) -> tuple[jax.Array, Any]:
+    log_density: LogDensity, support: Support, model: Model, theta: Theta
+) -> tuple[Square, checks.Numbers]:
     """The inverse of the mean Fisher information, and whether it can be trusted."""
     ends = None
     if not (isinstance(support, str) and support == "counts"):
@@ -44,7 +49,7 @@ def cramer_rao(
     return bound, valid
 
 
-def _continuous_rule(mean: jax.Array, spread: jax.Array, ends: Any) -> tuple[jax.Array, jax.Array]:
+def _continuous_rule(mean: Number, spread: Number, ends: _Ends) -> tuple[jax.Array, jax.Array]:
     """A double-exponential rule on each side of the mean. It allows a kink there and a pole at an end."""
     distance = np.exp(np.pi / 2 * np.sinh(_GRID))
     width = _STEP * np.pi / 2 * np.cosh(_GRID) * distance
@@ -52,13 +57,14 @@ def _continuous_rule(mean: jax.Array, spread: jax.Array, ends: Any) -> tuple[jax
     def side(end: jax.Array, sign: int) -> tuple[jax.Array, jax.Array]:
         # The distances are squeezed into the room before the end, and measured from whichever is nearer.
         squeeze = 1 / (1 + distance * spread / (sign * (end - mean)))
-        from_mean, from_end = mean + sign * spread * distance * squeeze, end - (end - mean) * squeeze
+        from_mean = mean + sign * spread * distance * squeeze
+        from_end = end - (end - mean) * squeeze
         return jnp.where(squeeze > 0.5, from_mean, from_end), spread * width * squeeze**2
 
     return jax.tree.map(lambda *sides: jnp.concatenate(sides), side(ends[0], -1), side(ends[1], 1))
 
 
-def _counting_rule(mean: jax.Array, spread: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _counting_rule(mean: Number, spread: Number) -> tuple[jax.Array, jax.Array]:
     """Every count near the mean, or evenly spaced counts if they are spread too widely for that."""
     stride = jnp.ceil(spread / 40)
     nodes = jnp.maximum(jnp.round(mean) - 1024 * stride, 0) + stride * np.arange(2048)
@@ -66,11 +72,14 @@ def _counting_rule(mean: jax.Array, spread: jax.Array) -> tuple[jax.Array, jax.A
 
 
 @jax.jit
-def _integrate(log_density: Snapshot, ends: Any, model: Model, theta: jax.Array) -> tuple[jax.Array, Any]:
+def _integrate(
+    log_density: Snapshot, ends: _Ends | None, model: Model, theta: Theta
+) -> tuple[Square, jax.Array]:
     def one_sample(sample: tuple) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-        x, (mean, spread, ends) = sample[0], jax.lax.stop_gradient(sample[1:])
+        x, *placement = sample
+        mean, spread, ends = jax.lax.stop_gradient(placement)
 
-        def log_densities(nodes: jax.Array, theta: jax.Array) -> jax.Array:
+        def log_densities(nodes: jax.Array, theta: Theta) -> jax.Array:
             return jax.vmap(log_density, (0, None, None))(nodes, theta.reshape(model.shape), x)
 
         y, widths = _counting_rule(mean, spread) if ends is None else _continuous_rule(mean, spread, ends)
@@ -79,7 +88,8 @@ def _integrate(log_density: Snapshot, ends: Any, model: Model, theta: jax.Array)
         inside = (logs > -700) & (logs < jnp.inf)
         y = jnp.where(inside, y, y[jnp.where(inside, logs + jnp.log(widths), -jnp.inf).argmax()])
         masses = jnp.where(inside, widths, 0.0) * jnp.exp(log_densities(y, theta))
-        scores, z = jacobian(partial(log_densities, y), theta), (y - mean) / spread
+        scores = jacobian(partial(log_densities, y), theta)
+        z = (y - mean) / spread
         weighted = scores * masses[None]
         # Half the nodes must give the same integral.
         roughness = (weighted * scores) @ (-1.0) ** np.arange(len(y)) * (ends is not None)

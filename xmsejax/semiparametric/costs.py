@@ -1,59 +1,60 @@
 """What each estimator minimises: the mean of one term for each sample."""
 
-from typing import Any, NamedTuple
-
 import jax
 import jax.numpy as jnp
 
+from xmsejax._internal.module import Module
+from xmsejax.semiparametric._shapes import Moments, Number, PerSample, Slopes, Theta
 from xmsejax.semiparametric.model import Model, jacobian
 
 
-class Likelihood(NamedTuple):
+class Likelihood(Module):
     """The Gaussian cost (2)."""
 
     model: Model
-    y: jax.Array
+    y: PerSample
 
-    def terms(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def terms(self, theta: Theta) -> tuple[PerSample, PerSample]:
         """Each sample's cost, and the size of the numbers whose rounding it inherits."""
-        error, variance = self.y - self.model.mean(theta), self.model.variance(theta)
+        error = self.y - self.model.mean(theta)
+        variance = self.model.variance(theta)
         weighted = error / variance
         terms = (error * weighted + jnp.log(variance)) / 2
         return terms, 1 + abs(terms) + abs(weighted * self.y)
 
-    def slopes(self, theta: jax.Array) -> tuple[jax.Array, ...]:
+    def slopes(self, theta: Theta) -> tuple[Slopes, ...]:
         """Their mean outer products sum to the expected Hessian."""
         mean, variance = self.model.slopes(theta)
         return mean, variance / 2**0.5
 
-    def noise_level(self, theta: jax.Array) -> jax.Array:
+    def noise_level(self, theta: Theta) -> Number:
         """The size of the residuals, in the units of ``slopes``."""
         return jnp.ones(())
 
 
-class Squares(NamedTuple):
+class Squares(Module):
     """The cost (4), for given standard deviations."""
 
     model: Model
-    y: jax.Array
-    spread: jax.Array
+    y: PerSample
+    spread: PerSample
 
     @classmethod
-    def at(cls, model: Model, y: jax.Array, theta: jax.Array) -> Squares:
+    def at(cls, model: Model, y: PerSample, theta: Theta) -> Squares:
         return cls(model, y, jnp.sqrt(model.variance(theta)))
 
-    def terms(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def terms(self, theta: Theta) -> tuple[PerSample, PerSample]:
         residual = (self.y - self.model.mean(theta)) / self.spread
         return residual**2 / 2, residual**2 + abs(residual * self.y / self.spread)
 
-    def slopes(self, theta: jax.Array) -> tuple[jax.Array, ...]:
+    def slopes(self, theta: Theta) -> tuple[Slopes, ...]:
         return (jacobian(self.model.mean, theta) / self.spread[None],)
 
-    def noise_level(self, theta: jax.Array) -> jax.Array:
+    def noise_level(self, theta: Theta) -> Number:
         return jnp.sqrt(2 * self.terms(theta)[0].mean())
 
 
-class TwoMoments(NamedTuple):
+class TwoMoments(Module):
     """Least squares on ``y`` and ``(y − centre)²`` together, weighted by their inverse covariance ``C⁻¹``.
 
     ``centre`` and ``spread`` come from a first pass. There the gradient is ``−DᵀC⁻¹ [e, e² − λ]``, the
@@ -61,28 +62,28 @@ class TwoMoments(NamedTuple):
     """
 
     model: Model
-    y: jax.Array
-    centre: jax.Array
-    spread: jax.Array
+    y: PerSample
+    centre: PerSample
+    spread: PerSample
     skewness: jax.Array
     kurtosis: jax.Array
 
     @classmethod
-    def at(cls, model: Model, y: jax.Array, theta: jax.Array, skewness: Any, kurtosis: Any) -> TwoMoments:
-        return cls(model, y, model.mean(theta), jnp.sqrt(model.variance(theta)), skewness, kurtosis)
+    def at(cls, model: Model, y: PerSample, theta: Theta, moments: Moments) -> TwoMoments:
+        return cls(model, y, model.mean(theta), jnp.sqrt(model.variance(theta)), *moments)
 
-    def terms(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def terms(self, theta: Theta) -> tuple[PerSample, PerSample]:
         first, second = self._residuals(theta)
         terms = jnp.where(self.model.variance(theta) > 0, (first**2 + second**2) / 2, jnp.inf)
         return terms, (1 + terms) * (1 + abs(self.y) / self.spread)
 
-    def slopes(self, theta: jax.Array) -> tuple[jax.Array, ...]:
+    def slopes(self, theta: Theta) -> tuple[Slopes, ...]:
         return tuple(jacobian(self._residuals, theta))
 
-    def noise_level(self, theta: jax.Array) -> jax.Array:
+    def noise_level(self, theta: Theta) -> Number:
         return jnp.ones(())
 
-    def _residuals(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _residuals(self, theta: Theta) -> tuple[PerSample, PerSample]:
         mean = self.model.mean(theta)
         first = (self.y - mean) / self.spread
         expected = self.model.variance(theta) + (mean - self.centre) ** 2
@@ -93,7 +94,7 @@ class TwoMoments(NamedTuple):
 Cost = Likelihood | Squares | TwoMoments
 
 
-def residual_moments(model: Model, y: jax.Array, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+def residual_moments(model: Model, y: PerSample, theta: Theta) -> Moments:
     """The sample skewness and kurtosis of the standardised residuals."""
     residuals = (y - model.mean(theta)) / jnp.sqrt(model.variance(theta))
     residuals -= residuals.mean()

@@ -1,18 +1,19 @@
 """The Gaussian MLE, least squares and the optimal estimator, on data."""
 
-from dataclasses import field
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
+from jax.typing import ArrayLike
+lazy import pandas as pd
 
 from xmsejax._internal import checks
 from xmsejax._internal.autodiff import differentiable_if, nan_unless
 from xmsejax._internal.display import Tabular
-from xmsejax._pytree import record
+from xmsejax._internal.module import Module, static
+from xmsejax.semiparametric._shapes import Moments, PerSample, Theta
 from xmsejax.semiparametric._tables import parameter_names
 from xmsejax.semiparametric.costs import Likelihood, Squares, TwoMoments, residual_moments
 from xmsejax.semiparametric.minimum import minimum
@@ -27,9 +28,6 @@ from xmsejax.semiparametric.model import (
 )
 from xmsejax.status import HasStatus, Status, flag
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 METHODS = ("gaussian_mle", "unweighted_ls", "weighted_ls", "optimal")
 _REMEDIES = {
     Status.NOT_CONVERGED: " The search stopped short of a minimum; try another start.",
@@ -37,8 +35,7 @@ _REMEDIES = {
 }
 
 
-@record
-class Fit(HasStatus, Tabular):
+class Fit(HasStatus, Tabular, Module):
     """An estimate. Parameters that the method cannot identify are NaN, with status ``RANK_DEFICIENT``."""
 
     theta: jax.Array
@@ -49,20 +46,18 @@ class Fit(HasStatus, Tabular):
     skewness: jax.Array | None
     """With ``kurtosis``, the moments that the optimal estimator used: as given, or as estimated."""
     kurtosis: jax.Array | None
-    method: str = field(metadata={"static": True})
+    method: str = static()
 
     def interval(self, level: float = 0.95) -> tuple[jax.Array, jax.Array]:
         """The low and high ends of each parameter's normal confidence interval."""
-        level = checks.as_floats("level", level, 0)
-        checks.require((level > 0) & (level < 1), lambda: f"level must be between 0 and 1, got {level}")
-        margin = ndtri((1 + level) / 2) * self.std_error
+        share = checks.as_floats("level", level, 0)
+        checks.require((share > 0) & (share < 1), lambda: f"level must be between 0 and 1, got {level}")
+        margin = ndtri((1 + share) / 2) * self.std_error
         return self.theta - margin, self.theta + margin
 
     @property
     def table(self) -> pd.DataFrame:
         """One row for each parameter, with its 95% interval."""
-        import pandas as pd
-
         self._require_single()
         values = np.column_stack([self.theta, self.std_error, *self.interval()])
         return pd.DataFrame(values, parameter_names(len(values)), ["estimate", "std_error", "2.5%", "97.5%"])
@@ -75,14 +70,14 @@ class Fit(HasStatus, Tabular):
 def fit(
     mean: Moment,
     variance: Moment,
-    start: Any,
-    x: Any,
-    y: Any,
+    start: ArrayLike,
+    x: ArrayLike,
+    y: ArrayLike,
     method: str = "optimal",
     *,
-    skewness: Any = None,
-    kurtosis: Any = None,
-    weights_at: Any = None,
+    skewness: ArrayLike | None = None,
+    kurtosis: ArrayLike | None = None,
+    weights_at: ArrayLike | None = None,
 ) -> Fit:
     """Estimate theta from the samples ``x`` and ``y``, by a local search from ``start``.
 
@@ -100,29 +95,33 @@ def fit(
     1.929 ± 0.152
     """
     _check_options(method, skewness, kurtosis, weights_at)
-    model, start, valid = check_model(mean, variance, "start", start, x)
-    y, moments = checks.as_floats("y", y, 1), None
-    if len(y) != len(model.x):
-        raise ValueError(f"x and y must have the same number of samples, got {len(model.x)} and {len(y)}")
-    if len(y) <= len(start):
-        raise ValueError(f"fit needs more samples than parameters, got {len(y)} and {len(start)}")
-    valid &= checks.finite("y", y)
-    if skewness is not None:
-        valid &= check_moments(skewness, kurtosis, len(y))[2]
+    model, theta, valid = check_model(mean, variance, "start", start, x)
+    outputs = checks.as_floats("y", y, 1)
+    samples = len(outputs)
+    if samples != len(model.x):
+        raise ValueError(f"x and y must have the same number of samples, got {len(model.x)} and {samples}")
+    if samples <= len(theta):
+        raise ValueError(f"fit needs more samples than parameters, got {samples} and {len(theta)}")
+    valid &= checks.finite("y", outputs)
+    moments = None
+    if skewness is not None and kurtosis is not None:
+        _, possible = check_moments(skewness, kurtosis, samples)
+        valid &= possible
         moments = checks.as_floats("skewness", skewness, 0, 1), checks.as_floats("kurtosis", kurtosis, 0, 1)
+    point = None
     if weights_at is not None:
-        weights_at = checks.as_floats("weights_at", weights_at, 0, 1).ravel()
-        if weights_at.shape != start.shape:
-            raise ValueError(f"weights_at must have {len(start)} entries like start, got {len(weights_at)}")
-        valid &= check_point(model, "weights_at", weights_at)
-    result, reached = _fit(model, y, start, weights_at, moments, valid, method)
+        point = checks.as_floats("weights_at", weights_at, 0, 1).ravel()
+        if point.shape != theta.shape:
+            raise ValueError(f"weights_at must have {len(theta)} entries like start, got {len(point)}")
+        valid &= check_point(model, "weights_at", point)
+    result, reached = _fit(model, outputs, theta, point, moments, valid, method)
     if not checks.is_traced(result) and np.isnan(result.theta).any():
         # A start may be degenerate, or a search may end on a plateau. Only both together blame the model.
-        require_identifiable(identifiable_at(model, start) | identifiable_at(model, reached))
+        require_identifiable(identifiable_at(model, theta) | identifiable_at(model, reached))
     return result
 
 
-def _check_options(method: str, skewness: Any, kurtosis: Any, weights_at: Any) -> None:
+def _check_options(method: str, skewness: object, kurtosis: object, weights_at: object) -> None:
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r:.60}")
     if (skewness is None) != (kurtosis is None):
@@ -135,7 +134,13 @@ def _check_options(method: str, skewness: Any, kurtosis: Any, weights_at: Any) -
 
 @partial(jax.jit, static_argnames="method")
 def _fit(
-    model: Model, y: jax.Array, start: jax.Array, weights_at: Any, moments: Any, valid: jax.Array, method: str
+    model: Model,
+    y: PerSample,
+    start: Theta,
+    weights_at: Theta | None,
+    moments: Moments | None,
+    valid: jax.Array,
+    method: str,
 ) -> tuple[Fit, jax.Array]:
     """The result, and where its first search ended."""
     status = flag(~valid, Status.INVALID_INPUT)
@@ -150,8 +155,9 @@ def _fit(
             found = minimum(Squares.at(model, y, first.reached), first.reached, first.status)
         if method == "optimal":
             moments = moments or residual_moments(model, y, first.reached)
-            found = minimum(TwoMoments.at(model, y, first.reached, *moments), first.reached, first.status)
-    theta, covariance = found.theta.reshape(model.shape), found.covariance.reshape(2 * model.shape)
+            found = minimum(TwoMoments.at(model, y, first.reached, moments), first.reached, first.status)
+    theta = found.theta.reshape(model.shape)
+    covariance = found.covariance.reshape(2 * model.shape)
     skewness, kurtosis = nan_unless(valid, moments) or (None, None)
     std_error = found.std_error.reshape(model.shape)
     return Fit(theta, covariance, std_error, found.status, skewness, kurtosis, method), first.reached

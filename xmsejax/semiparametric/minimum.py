@@ -1,6 +1,6 @@
 """The local minimum of a cost, with its sandwich covariance, its status and its derivatives."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,9 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 
 from xmsejax._internal.autodiff import differentiable_if, nan_unless
+from xmsejax._internal.module import Module
 from xmsejax._internal.parallel import on_cpu
+from xmsejax.semiparametric._shapes import Square, Theta
 from xmsejax.semiparametric.costs import Cost, Squares
 from xmsejax.semiparametric.information import Information, mean_outer, sample_mean
 from xmsejax.semiparametric.model import jacobian
@@ -19,51 +21,52 @@ _ROUNDING = 4 * np.finfo(float).eps
 _MAX_RESTARTS = 8
 
 
-class Minimum(NamedTuple):
-    reached: jax.Array
+class Minimum(Module):
+    """A local minimum, and how well the data determine it."""
+
+    reached: Theta
     """Where the search ended. ``theta`` is the same, but NaN where that means nothing."""
-    theta: jax.Array
-    covariance: jax.Array
-    std_error: jax.Array
+    theta: Theta
+    covariance: Square
+    std_error: Theta
     status: jax.Array
 
 
-class _Round(NamedTuple):
-    theta: jax.Array
-    sizes: jax.Array
-    converged: Any
-    again: Any
-    restarts: Any
+class _Round(Module):
+    theta: Theta
+    sizes: Theta
+    converged: jax.Array | bool
+    again: jax.Array | bool
+    restarts: jax.Array | int
 
 
-def minimum(cost: Cost, start: jax.Array, earlier: jax.Array) -> Minimum:
+def minimum(cost: Cost, start: Theta, earlier: jax.Array) -> Minimum:
     """Descend from ``start``. ``earlier`` is the status of the input, or of the first pass."""
     # The mean alone can leave a long, flat valley, and on a CPU a batch would wait for a draw in it.
     in_turn = isinstance(cost, Squares) and on_cpu()
-    theta, converged = (sequential_vmap(_search) if in_turn else _search)(
-        *jax.lax.stop_gradient((cost, start))
-    )
+    search = sequential_vmap(_search) if in_turn else _search
+    theta, converged = search(*jax.lax.stop_gradient((cost, start)))
     cost = differentiable_if(converged & (earlier == Status.OK.value), cost)
     return _assess(cost, implicit.argmin(_value, theta, jnp.zeros(len(theta), bool), cost), earlier)
 
 
-def _value(theta: jax.Array, cost: Cost) -> jax.Array:
+def _value(theta: Theta, cost: Cost) -> jax.Array:
     return sample_mean(cost.terms(theta)[0])
 
 
-def _differentiator(theta: jax.Array) -> Any:
+def _differentiator(theta: Theta) -> Callable[..., Callable[..., jax.Array]]:
     """Forward mode has no sums but ``sample_mean``'s, so it is the faster for a few parameters."""
     return jax.jacfwd if len(theta) <= 6 else jax.grad
 
 
-def _step_sizes(cost: Cost, theta: jax.Array) -> jax.Array:
+def _step_sizes(cost: Cost, theta: Theta) -> jax.Array:
     """For each parameter, the change that moves the fit by about the noise: a large step, in any units."""
     curvature = sum(sample_mean(slopes**2) for slopes in cost.slopes(theta))
     size = jnp.fmin(cost.noise_level(theta) / jnp.sqrt(curvature), jnp.maximum(abs(theta), 1.0))
     return jax.lax.stop_gradient(jnp.maximum(size, 1e-6 * abs(theta) + 1e-150))
 
 
-def _search(cost: Cost, start: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _search(cost: Cost, start: Theta) -> tuple[Theta, jax.Array | bool]:
     """Newton's method, restarted while the step sizes, which set its tolerance, prove to be far off."""
     origin, unbounded = jnp.zeros_like(start), jnp.full_like(start, jnp.inf)
 
@@ -84,11 +87,12 @@ def _search(cost: Cost, start: jax.Array) -> tuple[jax.Array, jax.Array]:
     return last.theta, last.converged
 
 
-def _assess(cost: Cost, theta: jax.Array, earlier: jax.Array) -> Minimum:
+def _assess(cost: Cost, theta: Theta, earlier: jax.Array) -> Minimum:
     information = Information.of(*cost.slopes(theta))
     scores = jacobian(lambda theta: cost.terms(theta)[0], theta)
     influence = information.inverse(jax.jacfwd(_differentiator(theta)(_value))(theta, cost)) @ scores
-    covariance, remaining = mean_outer(influence, influence) / len(cost.y), abs(sample_mean(influence))
+    covariance = mean_outer(influence, influence) / len(cost.y)
+    remaining = abs(sample_mean(influence))
     # In an exact fit the standard errors are themselves rounding.
     rounding = 1e-12 * information.scales * abs(theta / information.scales).max()
     settled = remaining <= 1e-3 * jnp.sqrt(jnp.diagonal(covariance)) + rounding

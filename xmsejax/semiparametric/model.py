@@ -2,53 +2,53 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._pytree import record
+from xmsejax._internal.module import Module, static
+from xmsejax.semiparametric._shapes import Moments, PerSample, Slopes, Theta
 from xmsejax.semiparametric._snapshot import Snapshot, snapshot
 from xmsejax.semiparametric.information import Information
 
-Moment = Callable[[Any, Any], Any]
+# A function of theta and of one entry or row of x.
+Moment = Callable[[jax.Array, jax.Array], ArrayLike]
 MAX_DERIVATIVES = 2 * 10**8
 
 
-@record
-class Model:
+class Model(Module):
     """Here theta is always a vector. The user's functions get it in the ``shape`` that the user gave."""
 
     x: jax.Array
     mean_at: Snapshot
     variance_at: Snapshot
-    shape: tuple[int, ...] = field(metadata={"static": True})
+    shape: tuple[int, ...] = static()
 
-    def mean(self, theta: jax.Array) -> jax.Array:
+    def mean(self, theta: Theta) -> PerSample:
         return jax.vmap(self.mean_at, (None, 0))(theta.reshape(self.shape), self.x)
 
-    def variance(self, theta: jax.Array) -> jax.Array:
+    def variance(self, theta: Theta) -> PerSample:
         return jax.vmap(self.variance_at, (None, 0))(theta.reshape(self.shape), self.x)
 
-    def slopes(self, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def slopes(self, theta: Theta) -> tuple[Slopes, Slopes]:
         """``μ′/√λ`` and ``λ′/λ``, with the samples along the last axis."""
         variance = self.variance(theta)[None]
         return jacobian(self.mean, theta) / jnp.sqrt(variance), jacobian(self.variance, theta) / variance
 
 
-def scalar_function(name: str, function: Any, **shapes: tuple[int, ...]) -> Snapshot:
+def scalar_function(name: str, function: Callable[..., ArrayLike], **shapes: tuple[int, ...]) -> Snapshot:
     """A user's function of arguments with these names and shapes, checked to return one number."""
     if not callable(function):
         raise ValueError(f"{name} must be a function of ({', '.join(shapes)}), got {function!r:.60}")
 
-    def call(*arguments: Any) -> jax.Array:
+    def call(*arguments: jax.Array) -> jax.Array:
         value = function(*arguments)
-        if value is None or jnp.size(value := jnp.asarray(value)) != 1 or jnp.iscomplexobj(value):
+        if value is None or jnp.size(array := jnp.asarray(value)) != 1 or jnp.iscomplexobj(array):
             raise ValueError(f"{name} must return one real number for one sample, got {value!r:.80}")
-        return value.astype("float64").reshape(())
+        return array.astype("float64").reshape(())
 
     examples = [np.ones(shape) for shape in shapes.values()]
     try:
@@ -60,26 +60,28 @@ def scalar_function(name: str, function: Any, **shapes: tuple[int, ...]) -> Snap
     return snapshot(function, call, *examples)
 
 
-def jacobian(function: Callable[[jax.Array], Any], theta: jax.Array) -> Any:
+def jacobian[T](function: Callable[[Theta], T], theta: Theta) -> T:
     """The derivatives with the parameters along the first axis, which keeps the samples contiguous."""
     return jax.vmap(lambda direction: jax.jvp(function, (theta,), (direction,))[1])(jnp.eye(len(theta)))
 
 
-def check_model(mean: Moment, variance: Moment, name: str, theta: Any, x: Any) -> tuple[Model, Any, Any]:
+def check_model(
+    mean: Moment, variance: Moment, name: str, theta: ArrayLike, x: ArrayLike
+) -> tuple[Model, checks.Numbers, checks.Numbers]:
     """The model, the argument ``name`` as a vector, and whether the model is valid there."""
-    theta, x = checks.as_floats(name, theta, 0, 1), checks.as_floats("x", x, 1, 2)
-    checks.as_count(f"the length of {name}", theta.size, 1, checks.MAX_ORDER)
-    checks.as_count("samples times parameters", len(x) * theta.size, 1, MAX_DERIVATIVES)
-    valid, shapes = (
-        checks.finite(name, theta) & checks.finite("x", x),
-        {"theta": theta.shape, "x_t": x.shape[1:]},
-    )
-    functions = scalar_function("mean", mean, **shapes), scalar_function("variance", variance, **shapes)
-    model = Model(x, *functions, theta.shape)
-    return model, theta.ravel(), valid & check_point(model, name, theta.ravel())
+    point = checks.as_floats(name, theta, 0, 1)
+    samples = checks.as_floats("x", x, 1, 2)
+    checks.as_count(f"the length of {name}", point.size, 1, checks.MAX_ORDER)
+    checks.as_count("samples times parameters", len(samples) * point.size, 1, MAX_DERIVATIVES)
+    valid = checks.finite(name, point) & checks.finite("x", samples)
+    shapes = {"theta": point.shape, "x_t": samples.shape[1:]}
+    mean_at = scalar_function("mean", mean, **shapes)
+    variance_at = scalar_function("variance", variance, **shapes)
+    model = Model(samples, mean_at, variance_at, point.shape)
+    return model, point.ravel(), valid & check_point(model, name, point.ravel())
 
 
-def check_point(model: Model, name: str, theta: Any) -> Any:
+def check_point(model: Model, name: str, theta: checks.Numbers) -> checks.Numbers:
     """Whether every sample has a finite mean, a positive variance and finite derivatives at ``theta``."""
     mean, variance, smooth = on_host(_inspect(model, theta))
     xp = checks.namespace(mean)
@@ -91,21 +93,23 @@ def check_point(model: Model, name: str, theta: Any) -> Any:
     return valid & _each(smooth, lambda t: f"mean and variance must have finite derivatives at {name}")
 
 
-def check_moments(skewness: Any, kurtosis: Any, samples: int) -> tuple[Any, Any, Any]:
+def check_moments(skewness: ArrayLike, kurtosis: ArrayLike, samples: int) -> tuple[Moments, checks.Numbers]:
     """Skewness and kurtosis for each sample, and whether a distribution can have them."""
-    skewness, kurtosis = per_sample("skewness", skewness, samples), per_sample("kurtosis", kurtosis, samples)
-    valid = checks.finite("skewness", skewness) & checks.finite("kurtosis", kurtosis)
+    third = per_sample("skewness", skewness, samples)
+    fourth = per_sample("kurtosis", kurtosis, samples)
+    valid = checks.finite("skewness", third) & checks.finite("kurtosis", fourth)
     valid &= _each(
-        kurtosis > 1 + skewness**2,
+        fourth > 1 + third**2,
         lambda t: (
             "impossible moments: kurtosis (3 for a Gaussian) must exceed 1 + skewness², "
-            f"but kurtosis is {kurtosis[t]} and skewness is {skewness[t]}"
+            f"but kurtosis is {fourth[t]} and skewness is {third[t]}"
         ),
     )
-    return skewness, kurtosis, valid
+    return (third, fourth), valid
 
 
-def per_sample(name: str, value: Any, samples: int) -> Any:
+def per_sample(name: str, value: ArrayLike, samples: int) -> checks.Numbers:
+    """One value for each sample, from one number or from that many."""
     array = checks.as_floats(name, value, 0, 1)
     if array.shape not in ((), (samples,)):
         raise ValueError(f"{name} must be one number or one for each of {samples} samples, got {len(array)}")
@@ -113,12 +117,13 @@ def per_sample(name: str, value: Any, samples: int) -> Any:
 
 
 @jax.jit
-def identifiable_at(model: Model, theta: jax.Array) -> jax.Array:
+def identifiable_at(model: Model, theta: Theta) -> jax.Array:
     """For each parameter, whether the mean and the variance together determine it near ``theta``."""
     return Information.of(*model.slopes(theta)).identifiable
 
 
-def require_identifiable(identifiable: Any) -> None:
+def require_identifiable(identifiable: jax.Array) -> None:
+    """Raise if a concrete parameter has no effect of its own on the model."""
     identifiable = on_host(identifiable)
     checks.require(
         identifiable.all(),
@@ -130,16 +135,16 @@ def require_identifiable(identifiable: Any) -> None:
     )
 
 
-def on_host(tree: Any) -> Any:
+def on_host[T](tree: T) -> T:
     """NumPy arrays unless traced, so that checks compile nothing."""
     return tree if checks.is_traced(tree) else jax.device_get(tree)
 
 
-def _each(holds: Any, message: Callable[[int], str]) -> Any:
+def _each(holds: checks.Numbers, message: Callable[[int], str]) -> checks.Numbers:
     return checks.require(holds.all(), lambda: f"{message(int(holds.argmin()))} (sample {holds.argmin()})")
 
 
 @jax.jit
-def _inspect(model: Model, theta: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _inspect(model: Model, theta: Theta) -> tuple[jax.Array, jax.Array, jax.Array]:
     smooth = jnp.isfinite(jnp.concatenate(model.slopes(theta))).all(axis=0)
     return jax.lax.stop_gradient((model.mean(theta), model.variance(theta), smooth))

@@ -1,19 +1,20 @@
 """Monte Carlo of the estimators on common draws."""
 
 from collections.abc import Sequence
-from dataclasses import field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
+lazy import pandas as pd
 
 from xmsejax._internal import checks
 from xmsejax._internal.display import Tabular
+from xmsejax._internal.module import Module, static
 from xmsejax._internal.parallel import on_every_core
-from xmsejax._pytree import record
 from xmsejax.sampling import BLOCK, as_key
+from xmsejax.semiparametric._shapes import Moments, PerSample, Theta
 from xmsejax.semiparametric._tables import diagonal, parameter_names
 from xmsejax.semiparametric.costs import Likelihood, Squares, TwoMoments, residual_moments
 from xmsejax.semiparametric.minimum import Minimum, minimum
@@ -29,17 +30,13 @@ from xmsejax.semiparametric.model import (
 from xmsejax.semiparametric.noise import Distribution, Gaussian, Sampler
 from xmsejax.status import HasStatus, Status, count_statuses, flag, worst
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 METHODS = ("gaussian_mle", "unweighted_ls", "weighted_ls", "oracle_ls", "optimal", "oracle_optimal")
 MAX_ESTIMATES = 10**8
 _SAMPLES_IN_FLIGHT = 2**16
 _Z95 = 1.959963984540054
 
 
-@record
-class Sampled(HasStatus):
+class Sampled(HasStatus, Module):
     """One method over every draw, whatever its status."""
 
     covariance: jax.Array
@@ -58,14 +55,13 @@ class Sampled(HasStatus):
     draw_status: jax.Array
 
 
-@record
-class Simulation(HasStatus, Tabular):
+class Simulation(HasStatus, Tabular, Module):
     """A ``Sampled`` for each method: ``simulation["optimal"]``."""
 
     results: tuple[Sampled, ...]
     status: jax.Array
     """The worst status of any method."""
-    methods: tuple[str, ...] = field(metadata={"static": True})
+    methods: tuple[str, ...] = static()
 
     def __getitem__(self, method: str) -> Sampled:
         return dict(zip(self.methods, self.results, strict=True))[method]
@@ -73,8 +69,6 @@ class Simulation(HasStatus, Tabular):
     @property
     def table(self) -> pd.DataFrame:
         """One row for each method and parameter."""
-        import pandas as pd
-
         self._require_single()
 
         def rows(result: Sampled) -> pd.DataFrame:
@@ -101,13 +95,13 @@ class Simulation(HasStatus, Tabular):
 def simulate(
     mean: Moment,
     variance: Moment,
-    theta0: Any,
-    x: Any,
+    theta0: ArrayLike,
+    x: ArrayLike,
     noise: Distribution | None = None,
     replications: int = 1000,
     *,
     methods: Sequence[str] = ("gaussian_mle", "weighted_ls", "optimal"),
-    key: Any = 0,
+    key: int | jax.Array = 0,
     chunk_size: int | None = None,
 ) -> Simulation:
     """Fit each method, starting from ``theta0``, to the same draws of ``y = mean + √variance · noise``.
@@ -117,53 +111,56 @@ def simulate(
     ``"oracle_optimal"`` the true skewness and kurtosis. ``key`` is a JAX key or an integer seed.
     ``chunk_size``, the number of draws in flight, changes speed and memory only.
     """
-    methods, noise = _check_methods(methods), Gaussian() if noise is None else noise
-    model, theta0, valid = check_model(mean, variance, "theta0", theta0, x)
-    samples, size = len(model.x), len(theta0)
+    methods = _check_methods(methods)
+    noise = Gaussian() if noise is None else noise
+    model, theta, valid = check_model(mean, variance, "theta0", theta0, x)
+    samples = len(model.x)
+    size = len(theta)
     if samples <= size:
         raise ValueError(f"simulate needs more samples than parameters, got {samples} and {size}")
-    require_identifiable(identifiable_at(model, theta0))
+    require_identifiable(identifiable_at(model, theta))
     replications = checks.as_count("replications", replications, 2, MAX_ESTIMATES // (size * len(methods)))
     if not isinstance(noise, Distribution):
         raise ValueError(
             f"noise must be Gaussian(), Gamma(shape), StudentT(dof) or a Noise, got {noise!r:.60}"
         )
     sampler, valid_noise = noise.sampler(samples)
-    valid, moments = valid & valid_noise, None
+    valid &= valid_noise
+    moments = None
     if "oracle_optimal" in methods:
-        if noise.skewness is None:
+        if noise.skewness is None or noise.kurtosis is None:
             raise ValueError('method "oracle_optimal" needs the skewness and kurtosis of the Noise')
-        *moments, possible = check_moments(noise.skewness, noise.kurtosis, samples)
+        moments, possible = check_moments(noise.skewness, noise.kurtosis, samples)
         valid &= possible
     if chunk_size is None:
         chunk_size = min(BLOCK, max(_SAMPLES_IN_FLIGHT // samples, 1))
     chunk_size = min(checks.as_count("chunk_size", chunk_size, 1, 2**24), max(replications, BLOCK))
-    job = _Job(model, theta0, sampler, moments, as_key(key), flag(~valid, Status.INVALID_INPUT))
+    job = _Job(model, theta, sampler, moments, as_key(key), flag(~valid, Status.INVALID_INPUT))
     run = partial(_run, methods=methods, size=chunk_size)
     parts = on_every_core(run, jax.device_put(job), -(-replications // chunk_size))
     xp = checks.namespace(parts)
     draws = jax.tree.map(lambda *arrays: xp.concatenate(arrays)[:replications], *parts)
-    results = tuple(_summarise(model, theta0, *each) for each in draws)
+    results = tuple(_summarise(model, theta, each) for each in draws)
     return Simulation(results, worst(*(result.status for result in results)), methods)
 
 
-def _check_methods(methods: Any) -> tuple[str, ...]:
+def _check_methods(methods: Sequence[str]) -> tuple[str, ...]:
     names = tuple(methods) if isinstance(methods, list | tuple) else (methods,)
     if not names or any(name not in METHODS for name in names):
         raise ValueError(f"methods must be among {', '.join(METHODS)}, got {methods!r:.80}")
     return tuple(dict.fromkeys(names))
 
 
-class _Job(NamedTuple):
+class _Job(Module):
     model: Model
     theta0: jax.Array
     sampler: Sampler
-    moments: Any
+    moments: Moments | None
     key: jax.Array
     status: jax.Array
 
 
-class _Draws(NamedTuple):
+class _Draws(Module):
     theta: jax.Array
     std_error: jax.Array
     status: jax.Array
@@ -179,8 +176,9 @@ def _run(job: _Job, first: int, stop: int, methods: tuple[str, ...], size: int) 
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *chunks)
 
 
-def _run_chunk(job: _Job, chunk: Any, methods: tuple[str, ...], size: int) -> list[_Draws]:
-    model, (y, starts, status) = job.model, _draw(job._replace(moments=None), chunk, size)
+def _run_chunk(job: _Job, chunk: int | jax.Array, methods: tuple[str, ...], size: int) -> list[_Draws]:
+    model = job.model
+    y, starts, status = _draw(job.replace(moments=None), chunk, size)
     if not {"unweighted_ls", "oracle_ls"}.issuperset(methods):
         first = _gaussian_mle(model, y, job.theta0, status)
 
@@ -199,9 +197,10 @@ def _run_chunk(job: _Job, chunk: Any, methods: tuple[str, ...], size: int) -> li
 
 
 @partial(jax.jit, static_argnames="size")
-def _draw(job: _Job, chunk: Any, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _draw(job: _Job, chunk: int | jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A chunk's data, starts and statuses. A draw depends only on the key and its index."""
-    mean, spread = job.model.mean(job.theta0), jnp.sqrt(job.model.variance(job.theta0))
+    mean = job.model.mean(job.theta0)
+    spread = jnp.sqrt(job.model.variance(job.theta0))
 
     def draw(index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         key = jax.random.fold_in(jax.random.fold_in(job.key, index // BLOCK), index % BLOCK)
@@ -213,39 +212,41 @@ def _draw(job: _Job, chunk: Any, size: int) -> tuple[jax.Array, jax.Array, jax.A
 
 @jax.jit
 @partial(jax.vmap, in_axes=(None, 0, None, 0))
-def _gaussian_mle(model: Model, y: jax.Array, start: jax.Array, status: jax.Array) -> Minimum:
+def _gaussian_mle(model: Model, y: PerSample, start: Theta, status: jax.Array) -> Minimum:
     return minimum(Likelihood(model, y), start, status)
 
 
 @jax.jit
 @partial(jax.vmap, in_axes=(None, 0, 0, 0, None))
-def _least_squares(model: Model, y: jax.Array, start: jax.Array, status: jax.Array, weighted: Any) -> Minimum:
+def _least_squares(model: Model, y: PerSample, start: Theta, status: jax.Array, weighted: bool) -> Minimum:
     cost = Squares.at(model, y, start)
-    return minimum(cost._replace(spread=jnp.where(weighted, cost.spread, 1.0)), start, status)
+    return minimum(cost.replace(spread=jnp.where(weighted, cost.spread, 1.0)), start, status)
 
 
 @jax.jit
 @partial(jax.vmap, in_axes=(None, 0, 0, 0, None))
-def _optimal(model: Model, y: jax.Array, start: jax.Array, status: jax.Array, moments: Any) -> Minimum:
+def _optimal(model: Model, y: PerSample, start: Theta, status: jax.Array, moments: Moments | None) -> Minimum:
     moments = moments or residual_moments(model, y, start)
-    return minimum(TwoMoments.at(model, y, start, *moments), start, status)
+    return minimum(TwoMoments.at(model, y, start, moments), start, status)
 
 
-def _summarise(model: Model, theta0: Any, theta: Any, std_error: Any, status: Any) -> Sampled:
+def _summarise(model: Model, theta0: Theta, draws: _Draws) -> Sampled:
     """In NumPy when it can be, since every number of draws would compile afresh."""
-    xp, count = checks.namespace(theta), len(theta)
-    errors = theta - on_host(theta0)[None]
+    xp = checks.namespace(draws)
+    count = len(draws.theta)
+    errors = draws.theta - on_host(theta0)[None]
     centred = len(model.x) ** 0.5 * (errors - errors.mean(axis=0)[None])
-    products, squares = centred.T @ centred / count, (centred**2).T @ centred**2 / count
-    covered = xp.mean(abs(errors) <= _Z95 * std_error, axis=0, dtype="float64")
+    products = centred.T @ centred / count
+    squares = (centred**2).T @ centred**2 / count
+    covered = xp.mean(abs(errors) <= _Z95 * draws.std_error, axis=0, dtype="float64")
     result = Sampled(
         covariance=(products * count / (count - 1)).reshape(2 * model.shape),
         std_error=xp.sqrt(xp.maximum(squares - products**2, 0) / (count - 1)).reshape(2 * model.shape),
         bias=errors.mean(axis=0).reshape(model.shape),
         coverage=xp.where(xp.isnan(errors).all(axis=0), np.nan, covered).reshape(model.shape),
-        status=status.max(),
-        status_counts=count_statuses(status),
-        theta=theta.reshape(count, *model.shape),
-        draw_status=status,
+        status=draws.status.max(),
+        status_counts=count_statuses(draws.status),
+        theta=draws.theta.reshape(count, *model.shape),
+        draw_status=draws.status,
     )
     return jax.device_put(result)

@@ -1,41 +1,50 @@
 """Distributions of the standardised error ``e_t / √λ_t``, with mean 0 and variance 1."""
 
 from collections.abc import Callable
-from dataclasses import field
 from functools import partial
-from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._pytree import Pytree, record
+from xmsejax._internal.module import Module, static
+from xmsejax.semiparametric._shapes import Moments
 from xmsejax.semiparametric._snapshot import snapshot
 from xmsejax.semiparametric.model import on_host, per_sample
 
 Sampler = Callable[[jax.Array], jax.Array]
 _PROBE_SIZE = 2**16
+# Each of Gamma's proposals is accepted with a chance above 90%, so this many never all fail.
+_MAX_ATTEMPTS = 30
 
 
-class Distribution(Pytree):
+class Distribution(Module):
     """A noise whose parameters are numbers, or one for each sample."""
 
-    skewness: Any
-    kurtosis: Any
+    @property
+    def skewness(self) -> ArrayLike | None:
+        """The third moment, if it is known."""
+        return None
+
+    @property
+    def kurtosis(self) -> ArrayLike | None:
+        """The fourth moment, if it is known."""
+        return None
 
     def draw(self, key: jax.Array, samples: int) -> jax.Array:
+        """That many independent values."""
         raise NotImplementedError
 
-    def sampler(self, samples: int) -> tuple[Sampler, Any]:
+    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
         """A pytree that maps a key to that many values, and whether the noise is valid."""
         return _Sampler(self, samples), np.True_
 
 
-@record
-class _Sampler:
+class _Sampler(Module):
     noise: Distribution
-    samples: int = field(metadata={"static": True})
+    samples: int = static()
 
     def __call__(self, key: jax.Array) -> jax.Array:
         return self.noise.draw(key, self.samples)
@@ -44,7 +53,13 @@ class _Sampler:
 class Gaussian(Distribution):
     """Skewness 0 and kurtosis 3."""
 
-    skewness, kurtosis = 0.0, 3.0
+    @property
+    def skewness(self) -> ArrayLike:
+        return 0.0
+
+    @property
+    def kurtosis(self) -> ArrayLike:
+        return 3.0
 
     def draw(self, key: jax.Array, samples: int) -> jax.Array:
         return jax.random.normal(key, (samples,))
@@ -56,13 +71,18 @@ class Gaussian(Distribution):
 class Gamma(Distribution):
     """A Gamma variable, centred and scaled: skewness ``2/√shape`` and kurtosis ``3 + 6/shape``."""
 
-    shape: Any
+    shape: checks.Numbers
 
-    def __init__(self, shape: Any) -> None:
-        self._set(shape=_above("shape", shape, 0))
+    def __init__(self, shape: ArrayLike) -> None:
+        self.shape = _above("shape", shape, 0)
 
-    skewness = property(lambda self: 2 / self.shape**0.5)
-    kurtosis = property(lambda self: 3 + 6 / self.shape)
+    @property
+    def skewness(self) -> ArrayLike:
+        return 2 / self.shape**0.5
+
+    @property
+    def kurtosis(self) -> ArrayLike:
+        return 3 + 6 / self.shape
 
     def draw(self, key: jax.Array, samples: int) -> jax.Array:
         # Marsaglia and Tsang's method for shape + 1, on all samples at once: faster than jax.random.gamma.
@@ -78,11 +98,16 @@ class Gamma(Distribution):
             values = jnp.where(done, values, mode * cube * jnp.exp(margin / self.shape))
             return attempt + 1, done | (margin < 0), values
 
-        first = 0, jnp.zeros(samples, bool), jnp.zeros(samples)
-        values = jax.lax.while_loop(lambda state: ~state[1].all() & (state[0] < 30), propose, first)[2]
+        def unfinished(state: tuple) -> jax.Array:
+            attempt, done, _ = state
+            return ~done.all() & (attempt < _MAX_ATTEMPTS)
+
+        *_, values = jax.lax.while_loop(
+            unfinished, propose, (0, jnp.zeros(samples, bool), jnp.zeros(samples))
+        )
         return (values - self.shape) / jnp.sqrt(self.shape)
 
-    def sampler(self, samples: int) -> tuple[Sampler, Any]:
+    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
         return _Sampler(self, samples), _is_above(per_sample("shape", self.shape, samples), 0)
 
     def __repr__(self) -> str:
@@ -92,13 +117,18 @@ class Gamma(Distribution):
 class StudentT(Distribution):
     """Student's t, scaled: kurtosis ``3 + 6/(dof − 4)``. The Gaussian MLE's covariance needs ``dof > 4``."""
 
-    dof: Any
+    dof: checks.Numbers
 
-    def __init__(self, dof: Any) -> None:
-        self._set(dof=_above("dof", dof, 4))
+    def __init__(self, dof: ArrayLike) -> None:
+        self.dof = _above("dof", dof, 4)
 
-    skewness = 0.0
-    kurtosis = property(lambda self: 3 + 6 / (self.dof - 4))
+    @property
+    def skewness(self) -> ArrayLike:
+        return 0.0
+
+    @property
+    def kurtosis(self) -> ArrayLike:
+        return 3 + 6 / (self.dof - 4)
 
     def draw(self, key: jax.Array, samples: int) -> jax.Array:
         # Bailey's polar method: exact, with no rejection loop, so faster than jax.random.t.
@@ -106,7 +136,7 @@ class StudentT(Distribution):
         radius = jnp.sqrt((self.dof - 2) * jnp.expm1(-2 / self.dof * jnp.log1p(-radial)))
         return radius * jnp.cos(2 * np.pi * angle)
 
-    def sampler(self, samples: int) -> tuple[Sampler, Any]:
+    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
         return _Sampler(self, samples), _is_above(per_sample("dof", self.dof, samples), 4)
 
     def __repr__(self) -> str:
@@ -119,18 +149,33 @@ class Noise(Distribution):
     Only the method ``"oracle_optimal"`` needs ``skewness`` and ``kurtosis``.
     """
 
-    _static: ClassVar[tuple[str, ...]] = ("sample",)
-    sample: Callable[[jax.Array, tuple[int]], jax.Array]
+    sample: Callable[[jax.Array, tuple[int]], jax.Array] = static()
+    moments: Moments | None
 
-    def __init__(self, sample: Callable[..., Any], skewness: Any = None, kurtosis: Any = None) -> None:
+    def __init__(
+        self,
+        sample: Callable[[jax.Array, tuple[int]], jax.Array],
+        skewness: ArrayLike | None = None,
+        kurtosis: ArrayLike | None = None,
+    ) -> None:
         if not callable(sample):
             raise ValueError(f"sample must be a function of (key, shape), got {sample!r:.60}")
         if (skewness is None) != (kurtosis is None):
             raise ValueError("give both skewness and kurtosis, or neither")
-        if skewness is not None:
-            skewness = checks.as_floats("skewness", skewness, 0, 1)
-            kurtosis = checks.as_floats("kurtosis", kurtosis, 0, 1)
-        self._set(sample=sample, skewness=skewness, kurtosis=kurtosis)
+        self.sample = sample
+        self.moments = (
+            None
+            if skewness is None
+            else (checks.as_floats("skewness", skewness, 0, 1), checks.as_floats("kurtosis", kurtosis, 0, 1))
+        )
+
+    @property
+    def skewness(self) -> ArrayLike | None:
+        return self.moments[0] if self.moments else None
+
+    @property
+    def kurtosis(self) -> ArrayLike | None:
+        return self.moments[1] if self.moments else None
 
     def draw(self, key: jax.Array, samples: int) -> jax.Array:
         values = jnp.asarray(self.sample(key, (samples,)), "float64")
@@ -138,7 +183,7 @@ class Noise(Distribution):
             raise ValueError(f"sample must return the shape it is given, {(samples,)}, got {values.shape}")
         return values
 
-    def sampler(self, samples: int) -> tuple[Sampler, Any]:
+    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
         sampler = snapshot(self.sample, partial(self.draw, samples=samples), jax.random.key(0))
         mean, power, holds = on_host(_probe(sampler, samples))
         return sampler, checks.require(
@@ -150,14 +195,14 @@ class Noise(Distribution):
         return f"Noise({getattr(self.sample, '__name__', 'sample')})"
 
 
-def _is_above(value: Any, low: float) -> Any:
+def _is_above(value: checks.Numbers, low: float) -> checks.Numbers:
     return ((value > low) & (value < np.inf)).all()
 
 
-def _above(name: str, value: Any, low: float) -> Any:
-    value = checks.as_floats(name, value, 0, 1)
-    checks.require(_is_above(value, low), lambda: f"{name} must be finite and above {low}, got {value}")
-    return value
+def _above(name: str, value: ArrayLike, low: float) -> checks.Numbers:
+    array = checks.as_floats(name, value, 0, 1)
+    checks.require(_is_above(array, low), lambda: f"{name} must be finite and above {low}, got {array}")
+    return array
 
 
 @partial(jax.jit, static_argnames="samples")
@@ -165,5 +210,7 @@ def _probe(sampler: Sampler, samples: int) -> tuple[jax.Array, jax.Array, jax.Ar
     """The first two sample moments, and whether they are within chance, generously for heavy tails."""
     keys = jax.random.split(jax.random.key(0), -(-_PROBE_SIZE // samples))
     values = jax.vmap(sampler)(keys)
-    mean, power, margin = values.mean(), jnp.mean(values**2), 6 / values.size**0.5
+    mean = values.mean()
+    power = jnp.mean(values**2)
+    margin = 6 / values.size**0.5
     return mean, power, (abs(mean) < margin) & (abs(power - 1) < 0.02 + margin * jnp.std(values**2))

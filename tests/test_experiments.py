@@ -1,5 +1,6 @@
 """The paper's numbers, against what ``xmsejax reproduce`` writes."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -14,6 +15,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("paper")
     printed = CliRunner().invoke(app, ["reproduce", "--out", str(folder)], catch_exceptions=False).stdout
     assert "not published" in printed
+    assert "signs of Table I" in " ".join(printed.split())
     return folder
 
 
@@ -38,6 +40,12 @@ def test_least_squares_wins_the_motivating_example(folder):
     assert_allclose(read(folder, "figure_1", 1).mean(), mse)
     terms = read(folder, "table_4").ours.filter(like="sample").groupby("estimator", sort=False).sum()
     assert_allclose(terms, read(folder, "table_1").ours["sample ΔMSE"])
+
+
+@pytest.mark.slow
+def test_table_1_has_the_papers_signs(folder):
+    table = read(folder, "table_1")
+    assert np.sign(table.ours).equals(np.sign(table.paper))
 
 
 @pytest.mark.slow

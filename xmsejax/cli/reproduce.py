@@ -53,7 +53,7 @@ def reproduce(
         title = name.replace("_", " ").capitalize().replace("mle", "MLE")
         output.print_line(f"{title}. {caption}", "bold")
         if name in _STAND_INS:
-            output.print_line("The authors' system is not published: this is another of its kind.")
+            output.print_line(str(paper.substitute))
         folder.write(f"{name}.csv", frame.to_csv().encode())
         if name in _FIGURES:
             figure = _draw(frame, _FIGURES[name])

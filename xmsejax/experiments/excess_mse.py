@@ -1,12 +1,13 @@
 """The examples, tables and figures of "Excess Mean Squared Error of Empirical Bayes Estimators"."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from xmsejax import generators
 from xmsejax.design import Design
@@ -18,7 +19,10 @@ from xmsejax.sampling import as_key
 from xmsejax.simulation import simulate
 from xmsejax.xmse import xmse_finite, xmse_limit
 
-ORDER, SAMPLES, SYSTEMS, DRAWS = 20, 50, 100, 100
+ORDER = 20
+SAMPLES = 50
+SYSTEMS = 100
+DRAWS = 100
 # The paper's 100 draws cannot resolve one system's difference from least squares.
 DRAWS_FOR_ONE_SYSTEM = 5000
 TUNED = published.ESTIMATORS[1:]
@@ -30,35 +34,52 @@ def _estimator(name: str) -> Regularized:
     return Regularized(SS(decay=0.95), name)
 
 
-def _sampled_rows(
+def _rows(
     names: Sequence[str], theta0: np.ndarray, design: Design, draws: int, key: jax.Array
 ) -> list[dict[str, float]]:
-    """What simulation says of each named estimator on one system."""
-    runs = [simulate(_estimator(name), theta0, design, draws, key=key, decompose=True) for name in names]
-    return [
-        {name: float(getattr(run, name)) for name in ("mse", "mse_ml", "fit")}
-        | {"sample ΔMSE": float(run.delta_mse)}
-        | _term_columns("sample", run.terms)
-        for run in runs
-    ]
-
-
-def _full_rows(
-    names: Sequence[str], theta0: np.ndarray, design: Design, draws: int, key: jax.Array
-) -> list[dict[str, float]]:
-    """The same, with the FIT of least squares and both XMSE formulas."""
-    rows = _sampled_rows(names, theta0, design, draws, key)
+    """What simulation and both XMSE formulas say of each named estimator on one system."""
     fit_ml = float(simulate(ML(), theta0, design, draws, key=key).fit)
-    for row, estimator in zip(rows, map(_estimator, names), strict=True):
-        finite, limit = xmse_finite(estimator, theta0, design), xmse_limit(estimator, theta0, np.eye(ORDER))
-        totals = float(limit.total / design.n_samples**2), float(finite.total)
-        row |= {"fit_ml": fit_ml} | dict(zip(_FORMULAS, totals, strict=True)) | _term_columns("apx.", finite)
+    rows = []
+    for name in names:
+        run = simulate(_estimator(name), theta0, design, draws, key=key, decompose=True)
+        rows.append(
+            {column: float(getattr(run, column)) for column in ("mse", "mse_ml", "fit")}
+            | {"fit_ml": fit_ml, "sample ΔMSE": float(run.delta_mse)}
+            | _term_columns("sample", run.terms)
+            | _formula_columns(name, theta0, design)
+        )
     return rows
 
 
-def _term_columns(source: str, terms: Any) -> dict[str, float]:
+def _formula_columns(name: str, theta0: np.ndarray, design: Design) -> dict[str, float]:
+    """What the two XMSE formulas say of one estimator on one system."""
+    finite = xmse_finite(_estimator(name), theta0, design)
+    limit = xmse_limit(_estimator(name), theta0, np.eye(ORDER))
+    totals = float(limit.total / design.n_samples**2), float(finite.total)
+    return dict(zip(_FORMULAS, totals, strict=True)) | _term_columns("apx.", finite)
+
+
+def _term_columns(source: str, terms: object) -> dict[str, float]:
     """The XMSE has no term of higher order."""
     return {f"{source} {term}": float(getattr(terms, term.replace(" ", "_"), 0.0)) for term in TERMS}
+
+
+@dataclass(frozen=True)
+class Substitute:
+    """The system that stands in for the authors' motivating one. It prints as how it was chosen."""
+
+    theta0: np.ndarray
+    design: Design
+    candidates: int
+    """How many of Table II's systems have every sign of Table I."""
+
+    def __str__(self) -> str:
+        return (
+            f"The authors' system is not published. Of Table II's {SYSTEMS} systems, {self.candidates} have "
+            "all the signs of Table I. This is the one whose differences from least squares, sampled and by "
+            "both formulas, come nearest to the paper's. It was chosen on other draws than these, and any "
+            "agreement with the paper comes from that choice."
+        )
 
 
 class ExcessMSEPaper:
@@ -68,7 +89,8 @@ class ExcessMSEPaper:
     """
 
     def __init__(self, seed: int = 0, progress: Callable[..., Iterable] = lambda items, _: items) -> None:
-        self._seed, self._progress = seed, progress
+        self._seed = seed
+        self._progress = progress
 
     def motivating_example(self) -> pd.DataFrame:
         """Sample MSE on a system where least squares beats all three tuned estimators."""
@@ -90,11 +112,7 @@ class ExcessMSEPaper:
 
     def table_1(self) -> pd.DataFrame:
         """The motivating example: the sampled difference against both XMSE formulas."""
-        rows = self._motivating
-        ours = [rows["sample ΔMSE"]]
-        for name in _FORMULAS:
-            ours += [rows[name], acc(rows[name], rows["sample ΔMSE"])]
-        return _beside(published.TABLE_1, ours)
+        return _table_1(self._motivating)
 
     def table_2(self) -> pd.DataFrame:
         """Means over 100 systems with positive XMSE for EB."""
@@ -114,7 +132,8 @@ class ExcessMSEPaper:
 
     def figure_1(self) -> pd.DataFrame:
         """Squared error in the motivating example."""
-        theta0, design = self._motivating_problem
+        theta0 = self.substitute.theta0
+        design = self.substitute.design
         estimators = {"ML": ML()} | {name: _estimator(name) for name in TUNED}
         runs = {
             name: simulate(estimator, theta0, design, DRAWS_FOR_ONE_SYSTEM, key=self._key(3), keep=True)
@@ -173,19 +192,31 @@ class ExcessMSEPaper:
         return pd.concat(frames, names=["N"])
 
     @cached_property
-    def _motivating_problem(self) -> tuple[np.ndarray, Design]:
-        """The authors' system is not published. This is the one of Table II's that behaves most like it."""
+    def substitute(self) -> Substitute:
+        """The system of the motivating example, of Tables I and IV and of Figure 1."""
         problems = self._positive_problems
-        title, key = "Looking for a motivating example", self._key(4)
-        rows = self._evaluate(title, problems, DRAWS_FOR_ONE_SYSTEM, key, rows_of=_sampled_rows)
-        excess = (rows.mse / rows.mse_ml - 1).unstack(sort=False)
-        wanted = np.array(published.MOTIVATING_MSE[1:]) / published.MOTIVATING_MSE[0] - 1
-        chosen = np.square(excess / wanted - 1).sum(axis=1).idxmin()
-        return problems.theta0[chosen], Design.fir(problems.u[chosen], ORDER)
+        rows = self._evaluate(
+            "Looking for a motivating example", problems, DRAWS_FOR_ONE_SYSTEM, self._key(4)
+        )
+        distances = {}
+        for index, system in rows.groupby("system"):
+            table = _table_1(system)
+            ratios = table.ours / table.paper
+            if (ratios > 0).all():
+                # Each difference counts as a share of the MSE of least squares.
+                shares = (
+                    ratios.loc[["sample ΔMSE", *_FORMULAS]]
+                    * published.MOTIVATING_MSE[0]
+                    / system.mse_ml.iloc[0]
+                )
+                distances[index] = np.square(shares - 1).sum()
+        chosen = min(distances, key=distances.__getitem__)
+        return Substitute(problems.theta0[chosen], Design.fir(problems.u[chosen], ORDER), len(distances))
 
     @cached_property
     def _motivating(self) -> pd.DataFrame:
-        return pd.DataFrame(_full_rows(TUNED, *self._motivating_problem, DRAWS_FOR_ONE_SYSTEM, self._key(3)))
+        system = self.substitute
+        return pd.DataFrame(_rows(TUNED, system.theta0, system.design, DRAWS_FOR_ONE_SYSTEM, self._key(3)))
 
     def _evaluate(
         self,
@@ -194,14 +225,20 @@ class ExcessMSEPaper:
         draws: int,
         key: jax.Array,
         names: Sequence[str] = TUNED,
-        rows_of: Callable[..., list[dict[str, float]]] = _full_rows,
     ) -> pd.DataFrame:
         rows: dict[tuple[int, str], dict[str, float]] = {}
         for index in self._progress(range(len(problems.u)), title):
             problem = problems.theta0[index], Design.fir(problems.u[index], ORDER)
-            found = rows_of(names, *problem, draws, jax.random.fold_in(key, index))
+            found = _rows(names, *problem, draws, jax.random.fold_in(key, index))
             rows |= {(index, name): row for name, row in zip(names, found, strict=True)}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["system", "estimator"])
+
+
+def _table_1(rows: pd.DataFrame) -> pd.DataFrame:
+    ours = [rows["sample ΔMSE"]]
+    for name in _FORMULAS:
+        ours += [rows[name], acc(rows[name], rows["sample ΔMSE"])]
+    return _beside(published.TABLE_1, ours)
 
 
 def _by_estimator(rows: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -220,17 +257,22 @@ def _terms(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis(columns=["estimator", "term", "source"])
 
 
-def _means(paper: dict[str, Any], rows: pd.DataFrame) -> pd.DataFrame:
-    fit, mse = _by_estimator(rows, "fit"), _by_estimator(rows, "mse")
+def _means(paper: Mapping[str, Sequence[float]], rows: pd.DataFrame) -> pd.DataFrame:
+    fit = _by_estimator(rows, "fit")
+    mse = _by_estimator(rows, "mse")
     worse = mse.gt(mse.ML, axis=0)
     return _beside(
         paper, [fit.mean(), mse.mean(), worse.sum()], [fit.sem(), mse.sem(), worse.sem() * len(worse)]
     )
 
 
-def _beside(paper: dict[str, Any], ours: Sequence[Any], errors: Sequence[Any] = ()) -> pd.DataFrame:
+def _beside(
+    paper: Mapping[str, Sequence[float]], ours: Sequence[ArrayLike], errors: Sequence[ArrayLike] = ()
+) -> pd.DataFrame:
     """A row for each quantity and estimator."""
-    names = published.ESTIMATORS[-len(ours[0]) :]
+    names = published.ESTIMATORS[-np.size(ours[0]) :]
     columns = {"ours": ours, "std_error": errors, "paper": list(paper.values())}
     index = pd.MultiIndex.from_product([paper, names], names=["quantity", "estimator"])
-    return pd.DataFrame({name: np.ravel(values) for name, values in columns.items() if values}, index=index)
+    return pd.DataFrame(
+        {name: np.array(values).ravel() for name, values in columns.items() if values}, index=index
+    )

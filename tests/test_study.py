@@ -187,6 +187,7 @@ def test_ctrl_c_ends_the_process_while_long_pieces_are_running():
         finally:
             child.kill()
     assert errors.strip().endswith("KeyboardInterrupt")
+    assert child.returncode == -signal.SIGINT
 
 
 def test_an_interrupted_study_leaves_no_work_running():

@@ -22,6 +22,9 @@ _MIN_CHUNKS = 64
 _MAX_PIECES = 1024
 # A compiled call cannot be stopped, so calls grow only while they take less than this.
 _CALL_SECONDS = 0.5
+# Waiting for a call adds at most this time, and this share of the call's own.
+_POLL_SECONDS = 1e-4
+_POLL_SHARE = 0.05
 
 
 class Piece(NamedTuple):
@@ -93,9 +96,11 @@ def compute(
             raise InterruptedError("the study was stopped")
         stops = np.minimum(firsts + chunks, ends)
         started = time.monotonic()
-        calls.append(
-            jax.device_get(run_sharded((stacked, firsts, stops), devices, chunk // BLOCK, plan.key_kind))
-        )
+        totals = run_sharded((stacked, firsts, stops), devices, chunk // BLOCK, plan.key_kind)
+        # jaxlib's own wait crashes the interpreter if that exits meanwhile, as it does after Ctrl-C.
+        while not totals.sums.is_ready():
+            time.sleep(_POLL_SECONDS + _POLL_SHARE * (time.monotonic() - started))
+        calls.append(jax.device_get(totals))
         if time.monotonic() - started < _CALL_SECONDS:
             chunks *= 2
         firsts = stops

@@ -238,3 +238,17 @@ def test_a_users_code_is_found_wherever_it_sits():
     ]
     assert not any(map(probes.has_user_code, built_in))
     assert all(map(probes.has_user_code, own))
+
+
+def test_version_2_notices_an_edit_to_a_users_estimator(tmp_path):
+    def damped(factor):
+        class Damped(xj.JamesStein):
+            def formula(self, theta, V):
+                return -factor * theta
+
+        return Damped()
+
+    first = xj.study(damped(0.1), 0.7**LAGS, DESIGN, checkpoint=tmp_path)
+    assert_frame_equal(xj.study(damped(0.1), 0.7**LAGS, DESIGN, checkpoint=tmp_path), first)
+    with pytest.raises(ValueError, match="your own functions"):
+        xj.study(damped(0.11), 0.7**LAGS, DESIGN, checkpoint=tmp_path)

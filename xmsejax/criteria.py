@@ -1,10 +1,11 @@
 """The costs that tune a kernel, each written once on a few scalars."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
+from xmsejax._internal.arrays import Scalar
+from xmsejax._internal.functions import as_pytree, name_of, portable, unwrap
+from xmsejax._internal.module import Module, static
 
 
 class Terms(NamedTuple):
@@ -13,25 +14,24 @@ class Terms(NamedTuple):
     A criterion's limit gets the part of each that depends on ``P`` at large N, given after the semicolon.
     """
 
-    quadratic: jax.Array
+    quadratic: Scalar
     """``Yᵀ Q⁻¹ Y``; ``θ0ᵀ P⁻¹ θ0``."""
-    logdet: jax.Array
+    logdet: Scalar
     """``log det Q``; ``log det P``."""
-    residual: jax.Array
+    residual: Scalar
     """``‖Y − H Y‖²``; ``σ⁴ θ0ᵀ P⁻¹ Σ⁻¹ P⁻¹ θ0``."""
-    dof: jax.Array
+    dof: Scalar
     """``Tr H``; ``−σ² Tr(Σ⁻¹ P⁻¹)``."""
-    noise_var: jax.Array
+    noise_var: Scalar
     """``σ²``."""
-    n_samples: jax.Array
+    n_samples: Scalar
     """N; infinity."""
 
 
-Cost = Callable[[Terms, jax.Array], jax.Array]
+type Cost = Callable[[Terms, Scalar], Scalar]
 
 
-@dataclass(frozen=True)
-class Criterion:
+class Criterion(Module):
     """A pure function ``cost(terms, alpha)`` to minimise, and its large-N limit W for ``xmse_limit``.
 
     ``needs_rss=False`` promises that the least-squares residual only adds a constant to the cost, which
@@ -39,25 +39,33 @@ class Criterion:
     """
 
     cost: Cost
-    limit: Cost | None = None
-    needs_rss: bool = True
+    limit: Cost | None
+    needs_rss: bool = static()
+
+    def __init__(self, cost: Cost, limit: Cost | None = None, needs_rss: bool = True) -> None:
+        self.cost = as_pytree("cost", cost)
+        self.limit = None if limit is None else as_pytree("limit", limit)
+        self.needs_rss = needs_rss
 
     @property
     def name(self) -> str:
-        return getattr(self.cost, "__name__", "custom")
+        return name_of(self.cost)
 
 
-def eb(terms: Terms, alpha: jax.Array) -> jax.Array:
+@portable
+def eb(terms: Terms, alpha: Scalar) -> Scalar:
     """Scaled empirical Bayes (8b), and in the limit (32a)."""
     return terms.quadratic + alpha * terms.logdet
 
 
-def sure(terms: Terms, alpha: jax.Array) -> jax.Array:
+@portable
+def sure(terms: Terms, alpha: Scalar) -> Scalar:
     """Scaled Stein's unbiased risk estimate of the prediction error (9b), and in the limit (33a)."""
     return terms.residual + 2 * alpha * terms.noise_var * terms.dof
 
 
-def gcv(terms: Terms, alpha: jax.Array) -> jax.Array:
+@portable
+def gcv(terms: Terms, alpha: Scalar) -> Scalar:
     """Scaled generalized cross-validation (11b). Its limit is SURE's."""
     left = terms.n_samples - terms.dof
     return terms.residual * (1 + alpha * terms.dof * (terms.n_samples + left) / left**2)
@@ -70,12 +78,12 @@ CRITERIA = {
 }
 
 
-def as_criterion(criterion: Any) -> Criterion:
+def as_criterion(criterion: Criterion | Cost | str) -> Criterion:
     """A ``Criterion`` from its name, its cost function or itself."""
     if isinstance(criterion, Criterion):
         return criterion
     if callable(criterion):
-        return next((known for known in CRITERIA.values() if known.cost is criterion), Criterion(criterion))
+        return next((known for known in CRITERIA.values() if unwrap(known.cost) is criterion), Criterion(criterion))
     if isinstance(criterion, str) and criterion.lower() in CRITERIA:
         return CRITERIA[criterion.lower()]
     raise ValueError(f"unknown criterion {criterion!r}: use one of {list(CRITERIA)} or a function")

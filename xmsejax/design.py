@@ -1,57 +1,27 @@
 """The experiment: a regression matrix and a noise variance."""
 
-from typing import Any, NamedTuple, Protocol
-
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from xmsejax._internal import checks
-from xmsejax._internal.autodiff import borrow_derivative, differentiable_if, zero_non_finite
+from xmsejax._internal.arrays import Array, Index, Mask, Matrix, Scalar, Vector, batched, is_traced, namespace
+from xmsejax._internal.autodiff import differentiable_if, zero_non_finite
 from xmsejax._internal.display import Scalars
-from xmsejax._pytree import record
-from xmsejax._traces import stored_jit
+from xmsejax._internal.module import Module
+from xmsejax.linalg.problems import Statistics
+from xmsejax.linalg.reduction import reduce_rows
 from xmsejax.status import Status, flag, worst
 
+lazy from numpy.typing import ArrayLike
+
 MAX_ENTRIES = 5 * 10**8
-# Directions weaker than this, with the columns at unit length, are rounding noise in the input.
-RANK_TOLERANCE = 1e-11
 
 
-class Factors(NamedTuple):
-    """What the triangle ``R`` of ``Φ = Q R`` says about the rank. Never differentiated."""
-
-    R: jax.Array
-    """Upper triangular with a non-negative diagonal, cleared of rounding noise if rank-deficient."""
-    rank: jax.Array
-    basis: jax.Array
-    """The non-zero columns of ``Φ @ basis`` are an orthonormal basis of Φ's range."""
-
-
-def qr(Phi: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """``Φ = Q R`` with a square ``R`` whose diagonal is non-negative, for any number of rows."""
-    rows, order = Phi.shape
-    Q, R = jnp.linalg.qr(jnp.pad(Phi, ((0, max(order - rows, 0)), (0, 0))))
-    signs = jnp.where(jnp.diagonal(R) < 0, -1.0, 1.0)
-    return Q[:rows] * signs[None, :], R * signs[:, None]
-
-
-def reveal_rank(R: jax.Array) -> Factors:
-    lengths = jnp.linalg.norm(R, axis=0, keepdims=True)
-    lengths = jnp.where(lengths > 0, lengths, 1.0)
-    _, strengths, directions = jnp.linalg.svd(R / lengths)
-    floor = RANK_TOLERANCE * strengths[0]
-    excited = strengths > floor
-    basis = (directions / lengths).T * jnp.where(excited, 1 / strengths, 0.0)[None, :]
-    return Factors(jnp.where(excited.all() | (abs(R) > floor * lengths), R, 0.0), excited.sum(), basis)
-
-
-def check_regressors(Phi: Any) -> tuple[checks.Numbers, checks.Numbers]:
+def check_regressors(Phi: ArrayLike) -> tuple[Array, Mask]:
     """``Phi`` as a float matrix, and whether it is valid."""
-    Phi = checks.as_floats("Phi", Phi, 2)
-    _check_size(*Phi.shape)
-    return Phi, checks.finite("Phi", Phi)
+    matrix = checks.as_floats("Phi", Phi, 2)
+    _check_size(*matrix.shape)
+    return matrix, checks.finite("Phi", matrix)
 
 
 def _check_size(rows: int, order: int) -> None:
@@ -59,9 +29,9 @@ def _check_size(rows: int, order: int) -> None:
     checks.as_count("samples times parameters", rows * order, 1, MAX_ENTRIES)
 
 
-def require_full_rank(rank: checks.Numbers, order: int, purpose: str) -> checks.Numbers:
+def require_full_rank(rank: Index, order: int, purpose: str) -> Mask:
     return checks.require(
-        (rank if checks.is_traced(rank) else np.asarray(rank)) == order,
+        namespace(rank).asarray(rank) == order,
         lambda: (
             f"the design is rank-deficient (rank {rank} for {order} parameters), and {purpose} needs full "
             "rank: use a richer or longer input, or a lower order"
@@ -69,28 +39,7 @@ def require_full_rank(rank: checks.Numbers, order: int, purpose: str) -> checks.
     )
 
 
-class Experiment(Protocol):
-    """Anything that holds the triangle of a full-rank Φ and a noise variance."""
-
-    @property
-    def R(self) -> jax.Array: ...
-
-    @property
-    def noise_var(self) -> jax.Array: ...
-
-
-def ml_covariance(experiment: Experiment) -> jax.Array:
-    """``V``, the covariance of least squares."""
-    return experiment.noise_var * cho_solve((experiment.R, False), jnp.eye(len(experiment.R)))
-
-
-def ml_error_root(experiment: Experiment) -> jax.Array:
-    """The matrix that turns standard normal draws into errors of least squares."""
-    return jnp.sqrt(experiment.noise_var) * solve_triangular(experiment.R, jnp.eye(len(experiment.R)))
-
-
-@record
-class Design(Scalars):
+class Design(Scalars, Module):
     """``Y = Φ θ + E`` with white Gaussian noise. Build one with ``fir`` or ``from_regressors``.
 
     It keeps only the triangle ``R``, with ``RᵀR = ΦᵀΦ``, so N is a value and not a shape.
@@ -98,23 +47,23 @@ class Design(Scalars):
 
     _shown = ("order", "n_samples", "noise_var", "rank")
 
-    R: jax.Array
-    noise_var: jax.Array
-    n_samples: jax.Array
-    rank: jax.Array
-    status: jax.Array
+    R: Matrix
+    noise_var: Scalar
+    n_samples: Scalar
+    rank: Index
+    status: Index
 
     @classmethod
-    def fir(cls, u: Any, order: int, noise_var: Any = 1.0) -> Design:
+    def fir(cls, u: ArrayLike, order: int, noise_var: ArrayLike = 1.0) -> Design:
         """A finite impulse response: ``Φ[t, k] = u[t − k]``, zero before the start."""
-        u = checks.as_floats("u", u, 1)
-        return _design(fir_regressors(u, order), noise_var, checks.finite("u", u))
+        signal = checks.as_floats("u", u, 1)
+        return _design(fir_regressors(signal, order), noise_var, checks.finite("u", signal))
 
     @classmethod
-    def from_regressors(cls, Phi: Any, noise_var: Any = 1.0) -> Design:
+    def from_regressors(cls, Phi: ArrayLike, noise_var: ArrayLike = 1.0) -> Design:
         """Any linear regression, with one row of ``Phi`` for each sample."""
-        Phi, valid = check_regressors(Phi)
-        return _design(Phi, noise_var, valid)
+        matrix, valid = check_regressors(Phi)
+        return _design(matrix, noise_var, valid)
 
     @property
     def order(self) -> int:
@@ -122,68 +71,78 @@ class Design(Scalars):
         return self.R.shape[-1]
 
     @property
-    def mean_rss(self) -> jax.Array:
+    def mean_rss(self) -> Scalar:
         """``(N − n) σ²``, the mean residual energy of least squares."""
         return (self.n_samples - self.order) * self.noise_var
 
     @property
-    def Sigma(self) -> jax.Array:
+    def Sigma(self) -> Matrix:
         """``ΦᵀΦ/N``. As the weight of a loss, it gives the mean squared error of the predicted output."""
-        return self.R.T @ self.R / self.n_samples
+        R, samples = map(namespace(self).asarray, (self.R, self.n_samples))
+        return jax.device_put(R.T @ R / samples)
 
     @property
-    def covariance(self) -> jax.Array:
+    def covariance(self) -> Matrix:
         """``V = σ² (ΦᵀΦ)⁻¹``, the covariance of least squares. Its trace is the MSE."""
         require_full_rank(self.rank, self.order, "the covariance of least squares")
-        return ml_covariance(self)
+        return jax.device_put(self.noise_free(np.zeros(self.order)).covariance)
+
+    def noise_free(self, theta0: Vector) -> Statistics:
+        """The statistics of the system ``theta0`` at their means."""
+        design = jax.tree.map(namespace(self, theta0).asarray, self)
+        z = design.R @ zero_non_finite(theta0)
+        return Statistics(design.R, z, design.noise_var, design.mean_rss, design.n_samples)
 
 
-def fir_regressors(u: Any, order: int) -> checks.Numbers:
+def fir_regressors(u: ArrayLike, order: int) -> Array:
     """The matrix ``Φ[t, k] = u[t − k]``, zero before the start.
 
     >>> fir_regressors([1, 2, 3], 2).tolist()
     [[1.0, 0.0], [2.0, 1.0], [3.0, 2.0]]
     """
-    u = checks.as_floats("u", u, 1)
+    signal = checks.as_floats("u", u, 1)
     order = checks.as_count("order", order, 1, checks.MAX_ORDER)
-    _check_size(len(u), order)
-    xp = checks.namespace(u)
-    return xp.pad(u, (order - 1, 0))[xp.arange(len(u))[:, None] + xp.arange(order)[None, ::-1]]
+    _check_size(len(signal), order)
+    xp = namespace(signal)
+    return xp.pad(signal, (order - 1, 0))[xp.arange(len(signal))[:, None] + xp.arange(order)[None, ::-1]]
 
 
-def check_system(theta0: Any, design: Design, purpose: str) -> tuple[checks.Numbers, checks.Numbers]:
+def check_system(theta0: ArrayLike, design: Design, purpose: str) -> tuple[Vector, Mask]:
     """``theta0`` as a float vector that suits a full-rank ``design``, and whether it is valid."""
     if not isinstance(design, Design):
         raise ValueError(f"design must come from Design.fir or Design.from_regressors, got {design!r:.60}")
     if design.R.ndim != 2:
         raise ValueError("design holds a batch of designs: map over it with jax.vmap")
-    theta0 = checks.as_floats("theta0", theta0, 1)
-    if len(theta0) != design.order:
-        raise ValueError(f"theta0 has {len(theta0)} entries, but the design has {design.order} parameters")
+    theta = checks.as_floats("theta0", theta0, 1)
+    if len(theta) != design.order:
+        raise ValueError(f"theta0 has {len(theta)} entries, but the design has {design.order} parameters")
     require_full_rank(design.rank, design.order, purpose)
-    return theta0, checks.finite("theta0", theta0)
+    return theta, checks.finite("theta0", theta)
 
 
-def check_limit(theta0: Any, Sigma: Any) -> tuple[checks.Numbers, checks.Numbers, checks.Numbers]:
+def check_limit(theta0: ArrayLike, Sigma: ArrayLike) -> tuple[Vector, Matrix, Mask]:
     """``theta0`` and the limit ``Sigma`` of ``ΦᵀΦ/N`` as floats, and whether they are valid."""
-    theta0, Sigma = checks.as_floats("theta0", theta0, 1), checks.as_floats("Sigma", Sigma, 2)
-    order = checks.as_count("the length of theta0", len(theta0), 1, checks.MAX_ORDER)
-    if Sigma.shape != (order, order):
-        raise ValueError(f"Sigma has shape {Sigma.shape}, but theta0 has {order} entries")
-    return theta0, Sigma, checks.finite("theta0", theta0) & checks.covariance("Sigma", Sigma, definite=True)
+    theta = checks.as_floats("theta0", theta0, 1)
+    gram = checks.as_floats("Sigma", Sigma, 2)
+    order = checks.as_count("the length of theta0", len(theta), 1, checks.MAX_ORDER)
+    if gram.shape != (order, order):
+        raise ValueError(f"Sigma has shape {gram.shape}, but theta0 has {order} entries")
+    return theta, gram, checks.finite("theta0", theta) & checks.covariance("Sigma", gram, definite=True)
 
 
-def _design(Phi: checks.Numbers, noise_var: Any, valid: checks.Numbers) -> Design:
-    noise_var = checks.as_floats("noise_var", noise_var, 0)
-    return _factorise(Phi, noise_var, valid & checks.positive("noise_var", noise_var))
+def _design(Phi: Array, noise_var: ArrayLike, valid: Mask) -> Design:
+    variance = checks.as_floats("noise_var", noise_var, 0)
+    valid &= checks.positive("noise_var", variance)
+    factorise = _compiled_factorise if is_traced(Phi) else _factorise
+    return jax.device_put(factorise(Phi, variance, valid))
 
 
-@stored_jit
-def _factorise(Phi: jax.Array, noise_var: jax.Array, valid: jax.Array) -> Design:
-    Phi = zero_non_finite(Phi)
-    R, rank, _ = reveal_rank(qr(jax.lax.stop_gradient(Phi))[1])
-    full_rank = rank == Phi.shape[1]
-    # The derivative of QR is NaN without full rank.
-    R = borrow_derivative(R, qr(differentiable_if(full_rank, Phi))[1])
+@batched
+def _factorise(Phi: Array, noise_var: Scalar, valid: Mask) -> Design:
+    data, rank = reduce_rows(zero_non_finite(Phi), np.zeros(len(Phi)))
+    full_rank = rank == data.order
     status = worst(flag(~full_rank, Status.RANK_DEFICIENT), flag(~valid, Status.INVALID_INPUT))
-    return Design(R, noise_var, jnp.asarray(len(Phi), float), rank, status)
+    return Design(differentiable_if(full_rank, data.R), noise_var, data.n_samples, rank, status)
+
+
+_compiled_factorise = jax.jit(_factorise)

@@ -1,6 +1,6 @@
 """A scikit-learn regressor for any linear regression. It needs the extra ``sklearn``."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -8,9 +8,13 @@ from xmsejax._internal import checks
 from xmsejax._internal.extras import require
 from xmsejax.design import check_regressors
 from xmsejax.estimators import Regularized
-from xmsejax.identification.solution import solve_triangle
+from xmsejax.estimators.evidence import FEW_SPARE_ROWS, likeliest_noise_var, tuned_posterior
+from xmsejax.linalg.reduction import reduce_rows
+from xmsejax.criteria import Cost, Criterion
 from xmsejax.kernels import Kernel, Ridge
 from xmsejax.status import Status
+
+lazy from numpy.typing import ArrayLike
 
 require("sklearn", "sklearn")
 
@@ -22,8 +26,7 @@ class RegularizedRegressor(RegressorMixin, BaseEstimator):
     """``estimate`` with ``Regularized(kernel, criterion, alpha)``. By default the kernel is ``Ridge()``.
 
     The intercept is not regularized. Without ``noise_var``, that comes from the residuals of least squares,
-    or from the marginal likelihood where there are about as many features as samples, or more. Only a new
-    number of features compiles, so cross-validation is quick.
+    or from the marginal likelihood where there are about as many features as samples, or more.
 
     After ``fit`` it has ``coef_``, ``intercept_``, ``hyper_``, ``noise_var_``, ``status_`` and ``sigma_``,
     the posterior covariance of ``coef_`` under the tuned kernel.
@@ -32,8 +35,8 @@ class RegularizedRegressor(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         kernel: Kernel | None = None,
-        criterion: Any = "eb",
-        alpha: Any = 1.0,
+        criterion: Criterion | Cost | str = "eb",
+        alpha: float | str = 1.0,
         *,
         noise_var: float | None = None,
         fit_intercept: bool = True,
@@ -44,7 +47,7 @@ class RegularizedRegressor(RegressorMixin, BaseEstimator):
         self.noise_var = noise_var
         self.fit_intercept = fit_intercept
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Tune the kernel and estimate the coefficients."""
         estimator = Regularized(Ridge() if self.kernel is None else self.kernel, self.criterion, self.alpha)
         if self.noise_var is not None:
@@ -55,16 +58,24 @@ class RegularizedRegressor(RegressorMixin, BaseEstimator):
         check_regressors(X)
         columns = np.c_[X, y]
         means = columns.mean(axis=0) * self.fit_intercept
-        triangle = np.linalg.qr(columns - means, mode="r")
-        triangle = np.pad(triangle, ((0, len(means) - len(triangle)), (0, 0)))
-        solution = solve_triangle(estimator, triangle, len(X) - self.fit_intercept, self.noise_var)
-        self.coef_, self.sigma_ = solution.theta.copy(), solution.covariance.copy()
+        centred = columns - means
+        data, rank = reduce_rows(centred[:, :-1], centred[:, -1], len(X) - self.fit_intercept)
+        if self.noise_var is not None:
+            data = data.replace(noise_var=np.float64(self.noise_var))
+        elif data.n_samples - rank < FEW_SPARE_ROWS:
+            data = data.replace(noise_var=likeliest_noise_var(estimator, data))
+        posterior = tuned_posterior(estimator, data)
+        self.status_ = Status(int(posterior.tuned.status))
+        if not np.isfinite(posterior.theta).all():
+            raise ValueError(f"{estimator} gives no estimate for these data: {self.status_.message}")
+        self.coef_ = posterior.theta
+        self.sigma_ = posterior.covariance
         self.intercept_ = float(means[-1] - means[:-1] @ self.coef_)
-        self.hyper_, self.noise_var_ = solution.hyper, float(solution.estimate.noise_var)
-        self.status_ = Status(int(solution.estimate.status))
+        self.hyper_ = {name: value.tolist() for name, value in posterior.hyper.items()}
+        self.noise_var_ = float(data.noise_var)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """``X @ coef_ + intercept_``."""
         check_is_fitted(self)
         return validate_data(self, X, dtype=float, reset=False) @ self.coef_ + self.intercept_

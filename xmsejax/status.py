@@ -1,13 +1,11 @@
 """The outcome of one problem in a batch."""
 
-import dataclasses
 import enum
-from typing import Any
-
-import jax
+from functools import reduce
 
 from xmsejax._internal.autodiff import nan_unless
-from xmsejax._internal.checks import namespace
+from xmsejax._internal.arrays import Array, Index, Mask, namespace
+from xmsejax._internal.module import Module
 
 
 class Status(enum.IntEnum):
@@ -43,7 +41,7 @@ _MESSAGES = {
 }
 
 
-def is_converged(status: jax.Array) -> jax.Array:
+def is_converged(status: Index) -> Mask:
     """True for ``OK`` and ``AT_BOUND``."""
     return status <= Status.AT_BOUND.value
 
@@ -51,36 +49,42 @@ def is_converged(status: jax.Array) -> jax.Array:
 class HasStatus:
     """Gives a result with a ``status`` its ``converged``."""
 
-    status: jax.Array
+    status: Index
 
     @property
-    def converged(self) -> jax.Array:
+    def converged(self) -> Mask:
         """True where the status is ``OK`` or ``AT_BOUND``."""
         return is_converged(self.status)
 
 
-def blank_if_failed(result: Any) -> Any:
+def blank_if_failed[T: Module](result: T) -> T:
     """A result whose numbers are NaN if its status says that they mean nothing."""
-    blanked = nan_unless(result.status < Status.NOT_DIFFERENTIABLE.value, result)
-    return dataclasses.replace(blanked, status=result.status)
+    status = vars(result)["status"]
+    return nan_unless(status < Status.NOT_DIFFERENTIABLE.value, result).replace(status=status)
 
 
-def flag(condition: jax.typing.ArrayLike, status: Status) -> jax.Array:
+def flag(condition: Mask | bool, status: Status) -> Index:
     """``status`` where ``condition`` holds, else ``OK``."""
-    return jax.numpy.where(condition, status.value, Status.OK.value).astype("int32")
+    return namespace(condition).where(condition, status.value, Status.OK.value).astype("int32")
 
 
-def worst(*statuses: jax.Array) -> jax.Array:
+def flag_non_finite(array: Array) -> Index:
+    """``ILL_CONDITIONED`` for each vector that holds a NaN or an infinity."""
+    return flag(~namespace(array).isfinite(array).all(axis=-1), Status.ILL_CONDITIONED)
+
+
+def worst(*statuses: Index) -> Index:
     """The most severe of several statuses, problem by problem."""
-    return jax.numpy.stack(jax.numpy.broadcast_arrays(*statuses)).max(axis=0)
+    return reduce(namespace(statuses).maximum, statuses)
 
 
-def count_statuses(statuses: jax.Array, wanted: jax.typing.ArrayLike = True) -> jax.Array:
+def count_statuses(statuses: Index, wanted: Mask | bool = True) -> Index:
     """How many of the ``wanted`` problems have each status."""
-    xp = namespace(statuses)
+    xp = namespace(statuses, wanted)
     matches = statuses[None] == xp.arange(len(Status), dtype="int32")[:, None]
     return (matches & xp.broadcast_to(wanted, statuses.shape)[None]).sum(axis=1)
 
 
-def worst_counted(counts: jax.Array) -> jax.Array:
-    return jax.numpy.where(counts > 0, jax.numpy.arange(len(Status), dtype="int32"), 0).max()
+def worst_counted(counts: Index) -> Index:
+    xp = namespace(counts)
+    return xp.where(counts > 0, xp.arange(len(Status), dtype="int32"), 0).max()

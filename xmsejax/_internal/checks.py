@@ -2,27 +2,18 @@
 
 import operator
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xmsejax._internal.arrays import Array, Mask, is_traced, namespace
+
 MAX_ORDER = 2000
 MAX_SAMPLES = 10**8
 
-# A NumPy array when concrete, so that checks need no compilation and still raise inside a caller's jit.
-Numbers = Any
 _RANKS = ("a single number", "one-dimensional", "two-dimensional")
-
-
-def is_traced(value: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-
-
-def namespace(array: Numbers) -> ModuleType:
-    return jnp if is_traced(array) else np
 
 
 def require_float64() -> None:
@@ -30,13 +21,16 @@ def require_float64() -> None:
         raise RuntimeError('xmsejax needs float64: call jax.config.update("jax_enable_x64", True)')
 
 
-def as_floats(name: str, value: Any, *ranks: int) -> Numbers:
-    """``value`` as a float64 array with one of the given numbers of dimensions."""
+def as_floats(name: str, value: Any, *ranks: int) -> Any:
+    """``value`` as a float64 array with one of the given numbers of dimensions.
+
+    It is NumPy's unless traced, so that checks need no compilation and still raise inside a caller's jit.
+    """
     require_float64()
     try:
         if np.ma.is_masked(value):
             raise ValueError("it has masked entries")
-        array = value if isinstance(value, np.ndarray) else _as_array(value)
+        array = namespace(value).asarray(value)
         if value is None or array.dtype.kind in "cSUMm":
             raise TypeError(f"got {value!r:.60}")
         array = array.astype("float64", copy=False)
@@ -46,11 +40,7 @@ def as_floats(name: str, value: Any, *ranks: int) -> Numbers:
         raise ValueError(f"{name} must be {' or '.join(_RANKS[r] for r in ranks)}, got shape {array.shape}")
     if array.size == 0:
         raise ValueError(f"{name} is empty")
-    return namespace(array).asarray(array)
-
-
-def _as_array(value: Any) -> Numbers:
-    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    return array
 
 
 def as_count(name: str, value: Any, low: int, high: int) -> int:
@@ -64,7 +54,7 @@ def as_count(name: str, value: Any, low: int, high: int) -> int:
     return count
 
 
-def require(holds: Numbers, message: Callable[[], str]) -> Numbers:
+def require(holds: Mask, message: Callable[[], str]) -> Mask:
     """Raise unless ``holds`` is true or traced, and return it."""
     if is_traced(holds):
         return holds
@@ -73,7 +63,7 @@ def require(holds: Numbers, message: Callable[[], str]) -> Numbers:
     return np.True_
 
 
-def finite(name: str, array: Numbers) -> Numbers:
+def finite(name: str, array: Array) -> Mask:
     good = namespace(array).isfinite(array)
 
     def message() -> str:
@@ -83,16 +73,17 @@ def finite(name: str, array: Numbers) -> Numbers:
     return require(good.all(), message)
 
 
-def positive(name: str, number: Numbers) -> Numbers:
+def positive(name: str, number: Array) -> Mask:
     holds = (number > 0) & (number < np.inf)
     return require(holds, lambda: f"{name} must be positive and finite, got {number}")
 
 
-def covariance(name: str, matrix: Numbers, *, definite: bool) -> Numbers:
+def covariance(name: str, matrix: Array, *, definite: bool) -> Mask:
     """Check that a matrix is symmetric and positive definite, or semi-definite."""
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be square, got shape {matrix.shape}")
-    valid, xp = finite(name, matrix), namespace(matrix)
+    valid = finite(name, matrix)
+    xp = namespace(matrix)
     if xp is jnp:
         matrix = jax.lax.stop_gradient(jnp.where(valid, matrix, 0.0))
     size = xp.sqrt(abs(xp.diagonal(matrix)))

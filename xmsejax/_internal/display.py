@@ -1,21 +1,20 @@
 """How results show in a terminal and a notebook."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import ClassVar
 
 import jax
 import numpy as np
 
-from xmsejax._internal import checks
+from xmsejax._internal.arrays import Index, is_traced
 from xmsejax.status import Status
 
-if TYPE_CHECKING:
-    import pandas as pd
+lazy import pandas as pd
 
 
 class Tabular:
     """One problem's result shows as its ``table`` and a caption. A batched or traced one shows its fields."""
 
-    status: Any
+    status: Index
 
     @property
     def table(self) -> pd.DataFrame:
@@ -30,7 +29,7 @@ class Tabular:
             is_array
             and self.status.shape == ()
             and self.status.dtype.kind == "i"
-            and not checks.is_traced(self)
+            and not is_traced(self)
         )
 
     def _require_single(self) -> None:
@@ -56,8 +55,6 @@ class Scalars(Tabular):
     @property
     def table(self) -> pd.DataFrame:
         """The main numbers by name."""
-        import pandas as pd
-
         self._require_single()
         rows = {}
         for name in self._shown:

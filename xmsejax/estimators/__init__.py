@@ -1,10 +1,10 @@
 """From sufficient statistics to an estimate."""
 
-from xmsejax.estimators.bayes import Bayes, EmpiricalBayes
+from xmsejax.estimators.base import Estimator
+from xmsejax.estimators.bayes import Bayes, EmpiricalBayes, Minimize
 from xmsejax.estimators.estimate import Estimate, estimate
 from xmsejax.estimators.explicit import ML, Explicit, JamesStein, TuningFreeRidge
-from xmsejax.estimators.kinds import Estimator, Regularized
-from xmsejax.estimators.rules import Minimize
+from xmsejax.estimators.regularized import Regularized
 
 __all__ = [
     "ML",

@@ -1,44 +1,42 @@
 """Apply an estimator to data."""
 
-from dataclasses import replace
-from typing import Any
-
 import jax
-import jax.numpy as jnp
 
 from xmsejax._internal import checks
-from xmsejax._internal.autodiff import borrow_derivative, differentiable_if, zero_non_finite
+from xmsejax._internal.arrays import Index, Mask, Scalar, Vector, batched, host_or_compiled, is_traced
+from xmsejax._internal.autodiff import differentiable_if, zero_non_finite
 from xmsejax._internal.display import Scalars
-from xmsejax._pytree import record
-from xmsejax.design import check_regressors, qr, require_full_rank, reveal_rank
+from xmsejax._internal.module import Module
+from xmsejax.design import check_regressors, require_full_rank
+from xmsejax.estimators.base import Estimator, check_estimator
+from xmsejax.estimators.evidence import likeliest_noise_var
 from xmsejax.estimators.explicit import ML
-from xmsejax.estimators.kinds import Estimator, Regularized, check_estimator
-from xmsejax.estimators.problems import Moments, Statistics, ml_estimate
-from xmsejax.estimators.regularizers import Regularizer, as_regularizer, as_shrinker
-from xmsejax.estimators.scale_search import Tuned
-from xmsejax.estimators.shrinker import flag_non_finite
 from xmsejax.kernels.base import Hyper
-from xmsejax.status import HasStatus, Status, blank_if_failed, flag, is_converged, worst
+from xmsejax.linalg.problems import Statistics
+from xmsejax.linalg.reduction import reduce_rows
+from xmsejax.status import HasStatus, Status, blank_if_failed, flag, flag_non_finite, is_converged, worst
+
+lazy from numpy.typing import ArrayLike
 
 
-@record
-class Estimate(HasStatus, Scalars):
+class Estimate(HasStatus, Scalars, Module):
     """The estimate, every hyper-parameter by name, and the noise variance that was given or estimated."""
 
     _shown = ("theta", "hyper", "noise_var")
 
-    theta: jax.Array
+    theta: Vector
     hyper: Hyper
-    noise_var: jax.Array
-    status: jax.Array
-    integration_error: jax.Array
+    noise_var: Scalar
+    status: Index
+    integration_error: Scalar
     """For a posterior mean found numerically, its error in posterior standard deviations. Otherwise 0."""
 
 
-def estimate(estimator: Estimator, Phi: Any, y: Any, noise_var: Any = None) -> Estimate:
+def estimate(estimator: Estimator, Phi: ArrayLike, y: ArrayLike, noise_var: ArrayLike | None = None) -> Estimate:
     """Estimate θ in ``y = Phi θ + noise``.
 
-    Without ``noise_var``, it is the least-squares residual energy over ``N − rank`` (Remark 3).
+    Without ``noise_var``, it is the least-squares residual energy over ``N − rank`` (Remark 3). If that leaves
+    no spare row, a kernel takes it from the marginal likelihood, except under a JAX transformation.
 
     >>> import xmsejax as xj
     >>> ridge = xj.Regularized(xj.kernels.Ridge())
@@ -46,103 +44,37 @@ def estimate(estimator: Estimator, Phi: Any, y: Any, noise_var: Any = None) -> E
     >>> print(f"{result.theta[0]:.3f} {result.hyper['scale']:.3f}")
     1.500 3.000
     """
-    Phi, valid = check_regressors(Phi)
-    y = checks.as_floats("y", y, 1)
-    rows, order = Phi.shape
-    if len(y) != rows:
-        raise ValueError(f"y has {len(y)} entries, but Phi has {rows} rows")
-    valid &= checks.finite("y", y) & check_estimator(estimator)
+    regressors, valid = check_regressors(Phi)
+    outputs = checks.as_floats("y", y, 1)
+    rows, order = regressors.shape
+    if len(outputs) != rows:
+        raise ValueError(f"y has {len(outputs)} entries, but Phi has {rows} rows")
+    valid &= checks.finite("y", outputs) & check_estimator(estimator)
+    reduce = _compiled_reduce if is_traced((regressors, outputs)) else reduce_rows
+    data, rank = reduce(zero_non_finite(regressors), zero_non_finite(outputs))
     if noise_var is not None:
-        noise_var = checks.as_floats("noise_var", noise_var, 0)
-        valid &= checks.positive("noise_var", noise_var)
-    elif not isinstance(estimator, ML) and rows <= order:
-        raise ValueError(f"give noise_var: estimating it needs more rows ({rows}) than parameters ({order})")
-    result, rank = _estimate(estimator, Phi, y, noise_var, valid)
-    if not isinstance(estimator, Regularized):
+        data = data.replace(noise_var=checks.as_floats("noise_var", noise_var, 0))
+        valid &= checks.positive("noise_var", data.noise_var)
+    elif rows <= order and not isinstance(estimator, ML):
+        if estimator.needs_full_rank or is_traced((estimator, data)):
+            raise ValueError(f"give noise_var: estimating it needs more rows ({rows}) than parameters ({order})")
+        if rank == rows:
+            data = data.replace(noise_var=likeliest_noise_var(estimator, data))  # type: ignore[arg-type]
+    if estimator.needs_full_rank:
         require_full_rank(rank, order, "least squares" if isinstance(estimator, ML) else str(estimator))
-    return result
+    return jax.device_put(_solve(estimator.runs_on_host, estimator, data, rank, valid))
 
 
-def estimated_noise_var(rss: Any, spare_rows: Any, mean_square: Any) -> jax.Array:
-    """Remark 3, kept above a billionth of the signal's amplitude so that noise-free data stay finite."""
-    return jnp.maximum(rss / spare_rows, jnp.where(mean_square > 0, 1e-18 * mean_square, 1e-100))
+_compiled_reduce = jax.jit(batched(reduce_rows))
 
 
-def solve(estimator: Estimator, statistics: Statistics, rank: jax.Array) -> tuple[Estimate, Tuned]:
-    """The estimate from sufficient statistics, and the outcome of the tuning."""
-    order, shrinker = len(statistics.R), as_shrinker(estimator)
-    tuned = shrinker.tune(statistics)
-    if isinstance(estimator, Regularized):
-        # This form needs no least-squares estimate, and so no full rank.
-        vector, error, status = tuned.vector, jnp.zeros(()), tuned.status
-        theta = as_regularizer(estimator).average(lambda P: statistics.posterior(P)[0], order, vector)
-    else:
-        vector = shrinker.follow(statistics, tuned)
-        shift, error, status = shrinker.shift(statistics, vector)
-        theta, status = (
-            ml_estimate(statistics) + shift,
-            worst(status, flag(rank < order, Status.RANK_DEFICIENT)),
-        )
-    status = worst(status, tuned.status, flag_non_finite(theta))
-    return Estimate(theta, shrinker.named(order, vector), statistics.noise_var, status, error), tuned
-
-
-def _residual_energy(Phi: jax.Array, y: jax.Array, basis: jax.Array) -> jax.Array:
-    """That of least squares, smooth in ``Phi`` at the rank that ``basis`` has."""
-    columns = Phi @ basis
-    gram = columns.T @ columns + jnp.diag(jnp.where(basis.any(axis=0), 0.0, 1.0))
-    return jnp.sum((y - columns @ jnp.linalg.solve(gram, columns.T @ y)) ** 2)
-
-
-@jax.jit
-def _estimate(
-    estimator: Estimator, Phi: jax.Array, y: jax.Array, noise_var: jax.Array | None, valid: jax.Array
-) -> tuple[Estimate, jax.Array]:
-    Phi, y = zero_non_finite(Phi), zero_non_finite(y)
-    rows, order = Phi.shape
-    Q, R = qr(jax.lax.stop_gradient(Phi))
-    R, rank, basis = reveal_rank(R)
-    if noise_var is None:
-        rss = _residual_energy(Phi, y, basis)
-        noise_var = estimated_noise_var(rss, jnp.maximum(rows - rank, 1).astype(float), y @ y / rows)
-
-    statistics, input_status = _reduce(Q, R, y, noise_var), flag(~valid, Status.INVALID_INPUT)
-    if not isinstance(estimator, Regularized):
-        estimator, Phi, y, noise_var = differentiable_if(
-            valid & (rank == order), (estimator, Phi, y, noise_var)
-        )
-        result, _ = solve(estimator, borrow_derivative(statistics, _reduce(*qr(Phi), y, noise_var)), rank)
-        return blank_if_failed(replace(result, status=worst(result.status, input_status))), rank
-
-    result, tuned = solve(*jax.lax.stop_gradient((estimator, statistics)), rank)
-    status = worst(result.status, input_status)
-    regularizer, *data = differentiable_if(
-        is_converged(status), (as_regularizer(estimator), Phi, y, noise_var)
-    )
-    twin = jax.lax.cond(rank == order, _follow_whitened, _follow_moments, regularizer, tuned, *data)
-    theta, vector = borrow_derivative((result.theta, tuned.vector), twin)
-    hyper = regularizer.named(order, vector)
-    return blank_if_failed(Estimate(theta, hyper, noise_var, status, result.integration_error)), rank
-
-
-def _reduce(Q: jax.Array, R: jax.Array, y: jax.Array, noise_var: jax.Array) -> Statistics:
-    z = Q.T @ y
-    return Statistics(R, z, jnp.sum((y - Q @ z) ** 2), noise_var, jnp.asarray(len(y), float))
-
-
-def _follow_whitened(
-    regularizer: Regularizer, tuned: Tuned, Phi: jax.Array, y: jax.Array, noise_var: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """θ and η, with derivatives that hold however steep the kernel and slight the noise. Needs full rank."""
-    statistics = _reduce(*qr(Phi), y, noise_var)
-    vector = regularizer.follow(statistics, tuned)
-    return ml_estimate(statistics) + regularizer.expansion(statistics, vector), vector
-
-
-def _follow_moments(
-    regularizer: Regularizer, tuned: Tuned, Phi: jax.Array, y: jax.Array, noise_var: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """θ and η with less accurate derivatives, for a rank-deficient Φ, whose QR has none."""
-    moments = Moments(Phi.T @ Phi, Phi.T @ y, y @ y, noise_var, jnp.asarray(len(y), float))
-    vector = regularizer.follow(moments, tuned)
-    return regularizer.average(moments.estimate, Phi.shape[1], vector), vector
+@host_or_compiled
+def _solve(estimator: Estimator, data: Statistics, rank: Index, valid: Mask) -> Estimate:
+    tuned = estimator.tune(data)
+    deficient = (rank < data.order) & estimator.needs_full_rank
+    status = worst(tuned.status, flag(deficient, Status.RANK_DEFICIENT), flag(~valid, Status.INVALID_INPUT))
+    estimator, data = differentiable_if(is_converged(status), (estimator, data))
+    eta = estimator.follow(data, tuned)
+    theta, error, integration = estimator.estimate(data, eta, rank)
+    status = worst(status, integration, flag_non_finite(theta))
+    return blank_if_failed(Estimate(theta, estimator.named(data.order, eta), data.noise_var, status, error))

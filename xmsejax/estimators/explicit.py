@@ -1,54 +1,49 @@
 """Estimators that are a formula in the least-squares estimate."""
 
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
 from xmsejax._internal import checks
-from xmsejax._internal.parallel import on_cpu
-from xmsejax.design import ml_covariance
-from xmsejax.estimators.batch import Shifter
-from xmsejax.estimators.functions import as_pytree, name_of, needs_more
-from xmsejax.estimators.problems import Limit, Problem, Statistics, ml_estimate
-from xmsejax.estimators.shrinker import Shrinker
+from xmsejax._internal.arrays import Eta, Mask, Scalar, Vector
+from xmsejax._internal.functions import as_pytree, name_of, needs_more
+from xmsejax._internal.module import static
+from xmsejax.estimators.base import Estimator, Tree
+from xmsejax.linalg.problems import Problem, Statistics
+from xmsejax.search.interpolation import Solutions
+from xmsejax.search.objective import Tuned
+from xmsejax.status import Status, flag
+
+lazy from numpy.typing import ArrayLike
 
 
-class _Formula(Shrinker):
-    def formula(self, theta: jax.Array, V: jax.Array) -> jax.Array:
-        """The shift, which must vanish with ``V`` for the XMSE to have a limit."""
-        raise NotImplementedError
+class _Formula(Estimator):
+    @property
+    def needs_rss(self) -> bool:
+        return False
 
-    def expansion(self, problem: Problem, vector: jax.Array) -> jax.Array:
-        theta, V = ml_estimate(problem), ml_covariance(problem)
-        if not isinstance(problem, Limit):
-            return self.formula(theta, V)
-        remainder, slope = jax.jvp(lambda V: self.formula(theta, V), (jnp.zeros_like(V),), (V,))
-        return jnp.where(abs(remainder).max() <= 1e-12 * abs(theta).max(), slope, jnp.nan)
+    def unpack(self, order: int, eta: Eta) -> Tree:
+        return {}
 
-    def over(self, datasets: Statistics, function: Callable[..., Any], *rows: Any) -> Any:
-        indices = jnp.arange(datasets.z.shape[1])
-        return jax.vmap(lambda index, *row: function(datasets.pick(index), *row))(indices, *rows)
+    def tune(self, data: Problem) -> Tuned:
+        return Tuned(np.zeros(0), np.zeros(0, bool), flag(False, Status.OK))
 
-    def chunk_size(self, order: int) -> int:
-        return 512 if on_cpu() else 2**16
-
-    def is_cheap(self, order: int) -> bool:
-        return True
+    def follow(self, data: Problem, tuned: Tuned) -> Eta:
+        return tuned.eta
 
 
 class ML(_Formula):
     """Least squares, which is maximum likelihood under white Gaussian noise."""
 
-    def formula(self, theta: jax.Array, V: jax.Array) -> jax.Array:
-        return jnp.zeros_like(theta)
+    may_have_kinks = False
+    runs_on_host = True
 
-    def shifter(self, centre: Statistics) -> Shifter:
-        return lambda data: (jnp.zeros_like(data.z), data.z.T[:, :0], jnp.zeros(data.z.shape[1], "int32"))
+    def shift(self, data: Problem, eta: Tree) -> Vector:
+        return data.xp.zeros_like(data.z)
 
-    def __repr__(self) -> str:
-        return "ML()"
+    def solve_each(self, plan: None, datasets: Statistics, *, precise: bool) -> Solutions:
+        return Solutions(self.shift(datasets, {}), datasets.z[:, :0], np.zeros(len(datasets.z), "int32"))
 
 
 class Explicit(_Formula):
@@ -58,27 +53,26 @@ class Explicit(_Formula):
     at ``V = 0``.
     """
 
-    runs_user_code = True
-    _static = ("uses_covariance",)
-    function: Callable[..., jax.Array]
-    uses_covariance: bool
+    function: Callable[..., Vector]
+    uses_covariance: bool = static()
 
-    def __init__(self, function: Callable[..., jax.Array]) -> None:
-        self._set(function=as_pytree("function", function), uses_covariance=needs_more(function, 1))
+    def __init__(self, function: Callable[..., Vector]) -> None:
+        self.function = as_pytree("function", function)
+        self.uses_covariance = needs_more(function, 1)
 
-    def formula(self, theta: jax.Array, V: jax.Array) -> jax.Array:
-        estimate = jnp.asarray(self.function(theta, V) if self.uses_covariance else self.function(theta))
+    def shift(self, data: Problem, eta: Tree) -> Vector:
+        theta = data.theta_ml
+        estimate = jnp.asarray(self.function(theta, *[data.covariance] * self.uses_covariance))
         if estimate.shape != theta.shape:
             raise ValueError(f"{self} returns shape {estimate.shape}, but theta has shape {theta.shape}")
         return estimate - theta
 
-    def expansion(self, problem: Problem, vector: jax.Array) -> jax.Array:
-        if isinstance(problem, Limit) and not self.uses_covariance:
+    def in_the_limit(self, theta0: Vector) -> tuple[Estimator, Mask]:
+        if not self.uses_covariance:
             raise ValueError(
-                f"{self} ignores the sample size, so it has no XMSE limit: take (theta_ml, V), "
-                "or use xmse_finite"
+                f"{self} ignores the sample size, so it has no XMSE limit: take (theta_ml, V), or use xmse_finite"
             )
-        return super().expansion(problem, vector)
+        return self, np.True_
 
     def __repr__(self) -> str:
         return f"Explicit({name_of(self.function)})"
@@ -87,13 +81,9 @@ class Explicit(_Formula):
 class JamesStein(_Formula):
     """``θ_ML − (n − 2) V θ_ML / ‖θ_ML‖²``. It beats least squares for n > 2 if V is a multiple of I."""
 
-    runs_user_code = True
-
-    def formula(self, theta: jax.Array, V: jax.Array) -> jax.Array:
-        return (2 - len(theta)) * V @ theta / (theta @ theta)
-
-    def __repr__(self) -> str:
-        return "JamesStein()"
+    def shift(self, data: Problem, eta: Tree) -> Vector:
+        theta = data.theta_ml
+        return (2 - len(theta)) * data.covariance @ theta / (theta @ theta)
 
 
 class TuningFreeRidge(_Formula):
@@ -102,22 +92,23 @@ class TuningFreeRidge(_Formula):
     For any non-negative ``C1`` and ``C2``, it has the XMSE of EB-tuned ridge regression when Σ = I.
     """
 
-    runs_user_code = True
-    C1: checks.Numbers
-    C2: checks.Numbers
+    C1: Scalar
+    C2: Scalar
 
-    def __init__(self, C1: Any = 1.0, C2: Any = 0.0) -> None:
-        self._set(C1=checks.as_floats("C1", C1, 0), C2=checks.as_floats("C2", C2, 0))
+    def __init__(self, C1: ArrayLike = 1.0, C2: ArrayLike = 0.0) -> None:
+        self.C1 = checks.as_floats("C1", C1, 0)
+        self.C2 = checks.as_floats("C2", C2, 0)
         self.validate()
 
-    def validate(self) -> checks.Numbers:
+    def validate(self) -> Mask:
         signs = checks.require((self.C1 >= 0) & (self.C2 >= 0), lambda: "C1 and C2 must not be negative")
         return signs & checks.positive("C1 + C2", self.C1 + self.C2)
 
-    def formula(self, theta: jax.Array, V: jax.Array) -> jax.Array:
+    def shift(self, data: Problem, eta: Tree) -> Vector:
+        theta = data.theta_ml
         energy = theta @ theta
         balance = (self.C1 * energy - self.C2) / (self.C1 * energy + self.C2)
-        return V @ theta * (2 - len(theta) + 2 * balance) / energy
+        return data.covariance @ theta * (2 - len(theta) + 2 * balance) / energy
 
     def __repr__(self) -> str:
         return f"TuningFreeRidge(C1={self.C1}, C2={self.C2})"

@@ -5,18 +5,31 @@ The error is a root-mean-square distance, in units of the posterior's own standa
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from xmsejax._internal.autodiff import borrow_derivative
+from xmsejax._internal.module import Module
+
+lazy from scipy import special
+lazy from scipy.stats import qmc
+
+# The scatter between independent groups of points measures the error.
 GROUPS = 8
-_MAX_STEPS, _MIN_EFFECTIVE_POINTS, _MIN_PRECISION = 200, 30, 0.1
+# With fewer effective points than this, the groups cannot tell how far off they are.
+_MIN_EFFECTIVE_POINTS = 30
+# The proposal is at most about three times as wide as the likelihood.
+_MIN_PRECISION = 0.1
+# The variational fit ends once a full step would gain less than this, or its steps have shrunk to nothing.
+_LEAST_GAIN = 0.02
+_LEAST_RATE = 1e-9
+_MAX_STEPS = 200
 
 
-class _Points(NamedTuple):
+class _Points(Module):
     gaussian: np.ndarray
     """With exactly zero mean and unit covariance."""
     student: np.ndarray
@@ -26,10 +39,8 @@ class _Points(NamedTuple):
 
 @lru_cache(maxsize=8)
 def _points(order: int, count: int, seed: int) -> _Points:
-    from scipy import special
-    from scipy.stats import qmc
-
-    rng, freedom = np.random.default_rng(seed), max(order, 5)
+    rng = np.random.default_rng(seed)
+    freedom = max(order, 5)
     gaussian = np.linalg.qr(rng.normal(size=(max(128, 4 * order), order)))[0]
     power = (count // GROUPS // 2 - 1).bit_length()
     cube = np.stack([qmc.Sobol(order + 1, rng=rng).random_base2(power) + 2.0**-31 for _ in range(GROUPS)])
@@ -45,9 +56,12 @@ def sampled_shift(
     """By importance sampling around a variational fit, for the likelihood ``N(theta, root rootᵀ)``."""
     points = _points(len(theta), count, seed)
     fixed_theta, fixed_root = jax.lax.stop_gradient((theta, root))
-    mean, spread = jax.lax.stop_gradient(
-        _fit_gaussian(lambda x: log_prior(fixed_theta + fixed_root @ x), points.gaussian)
-    )
+    fit = jax.lax.stop_gradient(_fit_gaussian(lambda x: log_prior(fixed_theta + fixed_root @ x), points.gaussian))
+    spread = fit.spread
+    # The points move as the fit would, so that derivatives are exact for a Gaussian prior, however stiff.
+    slope = jax.grad(lambda x: log_prior(theta + root @ x))
+    pull = jax.vmap(slope)(fit.mean[None] + points.gaussian @ spread.T).mean(axis=0)
+    mean = borrow_derivative(fit.mean, spread @ (pull @ spread))
     x = mean[None, None] + points.student @ spread.T
     shifts = x @ root.T
     log_priors = jax.vmap(jax.vmap(lambda shift: log_prior(theta + shift)))(shifts)
@@ -57,11 +71,10 @@ def sampled_shift(
     weights, deviations = jax.lax.stop_gradient((weights, shifts - shift[None, None]))
     scatter = jnp.sum(jnp.einsum("gp,gpk->gk", weights, deviations) ** 2) * GROUPS / (GROUPS - 1)
     error = jnp.sqrt(scatter / jnp.sum(weights * (deviations**2).sum(-1)))
-    # When a few points hold all the weight, the groups cannot tell how far off they are.
     return shift, jnp.where(jnp.sum(weights**2) < 1 / _MIN_EFFECTIVE_POINTS, error, jnp.maximum(error, 1))
 
 
-class _Fit(NamedTuple):
+class _Fit(Module):
     mean: jax.Array
     precision: jax.Array
     spread: jax.Array
@@ -70,7 +83,7 @@ class _Fit(NamedTuple):
     target: jax.Array
 
 
-def _fit_gaussian(log_prior: Callable[[jax.Array], jax.Array], unit: np.ndarray) -> tuple[jax.Array, ...]:
+def _fit_gaussian(log_prior: Callable[[jax.Array], jax.Array], unit: np.ndarray) -> _Fit:
     """The Gaussian nearest to ``prior · N(0, I)``, by natural-gradient ascent of the evidence bound.
 
     Curvature comes from Stein's identity on gradients, which sees the kinks that a Hessian misses.
@@ -92,14 +105,18 @@ def _fit_gaussian(log_prior: Callable[[jax.Array], jax.Array], unit: np.ndarray)
         trial = assess(fit.mean + rate * jnp.linalg.solve(precision, fit.pull), precision)
         gain = trial.bound - fit.bound
         fit = jax.tree.map(lambda new, old: jnp.where(gain > 0, new, old), trial, fit)
-        done = (abs(gain) < 0.02 * rate) | (rate < 1e-9)
+        done = (abs(gain) < _LEAST_GAIN * rate) | (rate < _LEAST_RATE)
         return fit, jnp.where(gain > 0, jnp.minimum(2 * rate, 1.0), rate / 4), done, count + 1
+
+    def is_unfinished(state: tuple) -> jax.Array:
+        *_, done, count = state
+        return ~done & (count < _MAX_STEPS)
 
     origin = jnp.zeros(len(identity))
     unassessed = _Fit(origin, identity, identity, jnp.asarray(-jnp.inf), origin, identity)
     first = (unassessed, jnp.ones(()), jnp.asarray(False), 0)
-    fit = jax.lax.while_loop(lambda state: ~state[2] & (state[3] < _MAX_STEPS), step, first)[0]
-    return fit.mean, fit.spread
+    fit, *_ = jax.lax.while_loop(is_unfinished, step, first)
+    return fit
 
 
 def stein_shift(theta: jax.Array, V: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -107,7 +124,8 @@ def stein_shift(theta: jax.Array, V: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     Sampling would miss its pole at the origin.
     """
-    order, width = len(theta), 2 / np.sqrt(len(theta))
+    order = len(theta)
+    width = 2 / np.sqrt(order)
     nodes = np.linspace(-1, 1, 161) * np.arcsinh(60 / width)
     typical = jax.lax.stop_gradient(theta @ theta + jnp.trace(V)) / order
 

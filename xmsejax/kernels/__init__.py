@@ -4,9 +4,10 @@ A number fixes a hyper-parameter, ``Free(low, high)`` bounds one, and the others
 k and l run from 1 to n, and m = max(k, l).
 """
 
-from xmsejax.kernels.base import Custom, Kernel
+from xmsejax.kernels.base import Kernel, Sum
+from xmsejax.kernels.elementary import Custom
 from xmsejax.kernels.catalog import CS, DC, DI, HF, SE, SS, TC, Diagonal, Fixed, Ridge
-from xmsejax.kernels.combined import BlockDiagonal, Sum, TwoSided
+from xmsejax.kernels.blocks import BlockDiagonal, TwoSided
 from xmsejax.kernels.ranges import CORRELATION, DECAY, LENGTH, Free
 
 __all__ = [

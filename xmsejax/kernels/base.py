@@ -1,29 +1,27 @@
 """What every kernel is: named hyper-parameters, each fixed or free, and a matrix built from them."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import add, and_
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from xmsejax._internal import checks
-from xmsejax._pytree import Pytree
-from xmsejax.kernels.ranges import SCALE, Free
+from xmsejax._internal.arrays import Array, Eta, Mask, Matrix
+from xmsejax._internal.module import Module
+from xmsejax.kernels.ranges import Free
 
-Hyper = dict[str, jax.Array]
+lazy from numpy.typing import ArrayLike
+
+type Hyper = dict[str, Array]
 
 
-class Kernel(Pytree):
+class Kernel(Module):
     """A prior covariance ``P``, linear in its scales. Fixed hyper-parameters are pytree leaves."""
 
     @property
-    def has_wide_minima(self) -> bool:
-        """Whether EB's cost is known to have few, wide minima in the shape, which a coarse grid finds."""
-        return False
-
-    @property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, Array | Free]:
         """Each hyper-parameter by name: its fixed value, or a ``Free``."""
         raise NotImplementedError
 
@@ -31,11 +29,11 @@ class Kernel(Pytree):
         """The array shape of each hyper-parameter."""
         return dict.fromkeys(self.parameters, ())
 
-    def build(self, order: int, hyper: Mapping[str, Any]) -> jax.Array:
-        """``P`` from every hyper-parameter, unchecked."""
+    def build(self, order: int, hyper: Mapping[str, Array]) -> Matrix:
+        """``P`` from every hyper-parameter, unchecked. Leading axes of the values give a batch of matrices."""
         raise NotImplementedError
 
-    def validate(self) -> checks.Numbers:
+    def validate(self) -> Mask:
         """Raise for a concrete fixed value out of range; return whether the traced ones are in range."""
         raise NotImplementedError
 
@@ -44,7 +42,12 @@ class Kernel(Pytree):
         """The hyper-parameters to tune, in the order of the rows of A, B and D."""
         return {name: value for name, value in self.parameters.items() if isinstance(value, Free)}
 
-    def matrix(self, order: int, **hyper: Any) -> jax.Array:
+    @property
+    def fixed(self) -> Hyper:
+        """The other hyper-parameters, with their values."""
+        return {name: value for name, value in self.parameters.items() if not isinstance(value, Free)}
+
+    def matrix(self, order: int, **hyper: ArrayLike) -> jax.Array:
         """The ``order`` by ``order`` matrix, given the tuned hyper-parameters.
 
         >>> from xmsejax.kernels import TC
@@ -56,117 +59,87 @@ class Kernel(Pytree):
             raise ValueError(f"{self} has no hyper-parameter {sorted(unknown)}, only {list(self.parameters)}")
         if missing := self.tuned.keys() - hyper.keys():
             raise ValueError(f"matrix needs a value for {sorted(missing)}, which {self} tunes")
-        given = {name: checks.as_floats(name, value, 0, 1) for name, value in hyper.items()}
-        for name in given.keys() & self.tuned.keys():
-            check_range(name, given[name], self.tuned[name])
-        return self.build(order, self.parameters | given)
-
-    def ranges(self, order: int) -> list[Free]:
-        """The range of each entry of the vector of tuned values."""
         sizes = self.sizes(order)
-        return [free for name, free in self.tuned.items() for _ in range(int(np.prod(sizes[name])))]
+        given = {name: checks.as_floats(name, value, 0, len(sizes[name])) for name, value in hyper.items()}
+        for name in given.keys() & self.tuned.keys():
+            self.tuned[name].check(name, given[name])
+        return jax.device_put(self.build(order, self.fixed | given))
 
-    def unpack(self, order: int, vector: jax.Array) -> Hyper:
-        """Every hyper-parameter by name, given the vector of tuned values."""
-        hyper, sizes, start = self.parameters, self.sizes(order), 0
-        for name in self.tuned:
-            stop = start + int(np.prod(sizes[name]))
-            hyper[name], start = vector[start:stop].reshape(sizes[name]), stop
+    def ranges(self, order: int) -> tuple[Free, ...]:
+        """The range of each entry of η, the vector of tuned values."""
+        sizes = self.sizes(order)
+        return tuple(free for name, free in self.tuned.items() for _ in range(math.prod(sizes[name])))
+
+    def unpack(self, order: int, eta: Eta) -> Hyper:
+        """Every hyper-parameter by name, given the tuned values."""
+        sizes = self.sizes(order)
+        hyper = {}
+        start = 0
+        for name, value in self.parameters.items():
+            if isinstance(value, Free):
+                stop = start + math.prod(sizes[name])
+                value = eta[..., start:stop].reshape(eta.shape[:-1] + sizes[name])
+                start = stop
+            hyper[name] = value
         return hyper
 
-    def at(self, order: int, vector: jax.Array) -> jax.Array:
-        """``P``, given the vector of tuned values."""
-        return self.build(order, self.unpack(order, vector))
+    def at(self, order: int, eta: Eta) -> Matrix:
+        """``P``, given the tuned values."""
+        return self.build(order, self.unpack(order, eta))
 
     def __add__(self, other: Kernel) -> Kernel:
-        from xmsejax.kernels.combined import Sum
-
         return Sum(self, other)
 
 
-def check_kernel(kernel: Any) -> None:
+def check_kernel(kernel: object) -> None:
     if not isinstance(kernel, Kernel):
         raise ValueError(f"kernel must be a kernel such as xmsejax.kernels.TC(), got {kernel!r:.60}")
 
 
-def check_range(name: str, value: checks.Numbers, free: Free) -> checks.Numbers:
-    return checks.require(
-        free.axis.admits(value).all(), lambda: f"{name} must lie in {free.axis}, got {value}"
-    )
+class Combined(Kernel):
+    """A kernel made of others. Part ``i`` prefixes its hyper-parameters with ``"i."``, from 0."""
 
+    parts: tuple[Kernel, ...]
 
-class Elementary(Kernel):
-    """``scale`` times ``entry(k, l, **shape)``, with ``k`` a column and ``l`` a row of 1 to n."""
+    def __init__(self, *parts: Kernel) -> None:
+        if not parts or not all(isinstance(part, Kernel) for part in parts):
+            raise ValueError(f"{type(self).__name__} takes one or more kernels, got {parts!r}")
+        self.parts = parts
 
-    _static: ClassVar[tuple[str, ...]] = ("defaults",)
-    _scale_ranks: ClassVar[tuple[int, ...]] = (0,)
-    defaults: tuple[tuple[str, Free], ...]
-    values: tuple[Any, ...]
-    entry: Callable[..., jax.Array]
+    def part_orders(self, order: int) -> Sequence[int]:
+        return [order] * len(self.parts)
 
-    def _declare(self, scale: Any, **shape: tuple[Any, Free]) -> None:
-        """Store each hyper-parameter, given as what the user passed and its default range."""
-        declared = {"scale": (scale, SCALE), **shape}
-        values = []
-        for name, (given, default) in declared.items():
-            if given is None or given is default:
-                values.append(default)
-            elif isinstance(given, Free):
-                values.append(given.within(name, default))
-            else:
-                ranks = self._scale_ranks if name == "scale" else (0,)
-                values.append(checks.as_floats(name, given, *ranks).copy())
-        defaults = tuple((name, default) for name, (_, default) in declared.items())
-        self._set(defaults=defaults, values=tuple(values))
-        self.validate()
+    def _part_matrices(self, order: int, hyper: Mapping[str, Array]) -> list[Matrix]:
+        return [
+            part.build(size, {name: hyper[f"{index}.{name}"] for name in part.parameters})
+            for index, (part, size) in enumerate(zip(self.parts, self.part_orders(order), strict=True))
+        ]
 
     @property
-    def parameters(self) -> dict[str, Any]:
-        return {name: value for (name, _), value in zip(self.defaults, self.values, strict=True)}
+    def parameters(self) -> dict[str, Array | Free]:
+        return _prefixed(part.parameters for part in self.parts)
 
-    def validate(self) -> checks.Numbers:
-        valid = np.True_
-        for (name, default), value in zip(self.defaults, self.values, strict=True):
-            if not isinstance(value, Free):
-                valid &= check_range(name, value, default)
-        return valid
+    def sizes(self, order: int) -> dict[str, tuple[int, ...]]:
+        pairs = zip(self.parts, self.part_orders(order), strict=True)
+        return _prefixed(part.sizes(size) for part, size in pairs)
 
-    def build(self, order: int, hyper: Mapping[str, Any]) -> jax.Array:
-        index = jnp.arange(1, order + 1)
-        shape = {name: jnp.asarray(value) for name, value in hyper.items() if name != "scale"}
-        entries = jnp.asarray(self.entry(index[:, None], index[None, :], **shape), float)
-        if entries.shape != (order, order):
-            raise ValueError(f"{self} gives a matrix of shape {entries.shape}, but the order is {order}")
-        return jnp.atleast_2d(hyper["scale"]) * entries
+    def validate(self) -> Mask:
+        return reduce(and_, [part.validate() for part in self.parts])
+
+
+class Sum(Combined):
+    """The sum of kernels, also written ``a + b``."""
+
+    def __init__(self, *parts: Kernel) -> None:
+        nested = (part.parts if isinstance(part, Sum) else [part] for part in parts)
+        super().__init__(*[*terms for terms in nested])
+
+    def build(self, order: int, hyper: Mapping[str, Array]) -> Matrix:
+        return reduce(add, self._part_matrices(order, hyper))
 
     def __repr__(self) -> str:
-        pairs = zip(self.defaults, self.values, strict=True)
-        given = [f"{name}={value}" for (name, default), value in pairs if value is not default]
-        return f"{type(self).__name__}({', '.join(given)})"
+        return " + ".join(map(repr, self.parts))
 
 
-class Custom(Elementary):
-    """Your own kernel: ``scale * entry(k, l, **shape)``, for a pure JAX function ``entry``.
-
-    ``k`` is a column and ``l`` a row of the integers 1 to n. Give each argument of ``entry`` as a number,
-    as ``Free(low, high)``, or as one of the ranges ``DECAY``, ``CORRELATION`` and ``LENGTH``.
-
-    >>> def ringing(k, l, decay, frequency):
-    ...     return decay ** ((k + l) / 2) * jnp.cos(frequency * (k - l))
-    >>> list(Custom(ringing, decay=0.9, frequency=Free(0, 3.14)).tuned)
-    ['scale', 'frequency']
-    """
-
-    _static = ("defaults", "entry")
-
-    def __init__(self, entry: Callable[..., jax.Array], *, scale: Any = None, **shape: Any) -> None:
-        if not callable(entry):
-            raise ValueError(f"entry must be a function of (k, l, ...), got {entry!r}")
-        self._set(entry=entry)
-        declared = {
-            name: (None, given.standalone(name)) if isinstance(given, Free) else (given, Free())
-            for name, given in shape.items()
-        }
-        if missing := [name for name, given in shape.items() if given is None]:
-            raise ValueError(f"{missing[0]} must be a number or a Free(low, high)")
-        self._declare(scale, **declared)
+def _prefixed[T](parts: Iterable[dict[str, T]]) -> dict[str, T]:
+    return {f"{index}.{name}": value for index, part in enumerate(parts) for name, value in part.items()}

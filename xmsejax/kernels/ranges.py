@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from xmsejax._internal import checks
+from xmsejax._internal.arrays import Array, Mask, is_traced, namespace
+
+# A bounded range spans this many units of its coordinate, in which a step of 1 is large.
+_LINEAR_SPAN = 8
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,28 @@ class Axis:
     centre: float = 0.0
     width: float = 1e3
 
-    def admits(self, value: checks.Numbers) -> checks.Numbers:
+    def admits(self, value: Array) -> Mask:
         if self.closed:
             return (value >= self.low) & (value <= self.high) & (value < math.inf)
         return (value > self.low) & (value < self.high)
 
     def coordinate(self, value: float) -> float:
-        return 8 * (value - self.low) / (self.high - self.low)
+        return _LINEAR_SPAN * (value - self.low) / (self.high - self.low)
 
-    def value(self, coordinate: jax.Array) -> jax.Array:
-        return self.low + (self.high - self.low) * coordinate / 8
+    def value(self, coordinate: Array) -> Array:
+        return self.low + (self.high - self.low) * coordinate / _LINEAR_SPAN
 
-    def stretch(self, coordinate: Any) -> Any:
+    def stretch(self, coordinate: Array) -> Array:
         """A measure in which search nodes are evenly spaced."""
-        return checks.namespace(coordinate).arcsinh((coordinate - self.centre) / self.width)
+        return namespace(coordinate).arcsinh((coordinate - self.centre) / self.width)
 
-    def spread(self, start: Any, stop: Any, fractions: Any) -> jax.Array:
+    def spread(self, start: Array, stop: Array, fractions: Array) -> Array:
         """Coordinates from ``start`` to ``stop``, given even ``fractions`` from 0 to 1."""
-        first, last = self.stretch(start), self.stretch(stop)
-        inside = self.centre + self.width * jnp.sinh(first + fractions * (last - first))
-        return jnp.where(fractions <= 0, start, jnp.where(fractions >= 1, stop, inside))
+        xp = namespace(start, stop, fractions)
+        first = self.stretch(start)
+        last = self.stretch(stop)
+        inside = self.centre + self.width * xp.sinh(first + fractions * (last - first))
+        return xp.where(fractions <= 0, start, xp.where(fractions >= 1, stop, inside))
 
     def __str__(self) -> str:
         closes = self.closed and self.high < math.inf
@@ -55,19 +58,18 @@ class LogAxis(Axis):
     def coordinate(self, value: float) -> float:
         return math.log(value)
 
-    def value(self, coordinate: jax.Array) -> jax.Array:
-        return jnp.exp(coordinate)
+    def value(self, coordinate: Array) -> Array:
+        return namespace(coordinate).exp(coordinate)
 
 
 class LogitAxis(Axis):
     def coordinate(self, value: float) -> float:
         return math.log((value - self.low) / (self.high - value))
 
-    def value(self, coordinate: jax.Array) -> jax.Array:
-        return self.low + (self.high - self.low) * jax.nn.sigmoid(coordinate)
+    def value(self, coordinate: Array) -> Array:
+        return self.low + (self.high - self.low) / (1 + namespace(coordinate).exp(-coordinate))
 
 
-@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Free:
     """Tune a hyper-parameter from ``low`` to ``high``. An omitted end keeps the kernel's default."""
@@ -78,7 +80,7 @@ class Free:
 
     def __post_init__(self) -> None:
         for end in ("low", "high"):
-            if checks.is_traced(getattr(self, end)):
+            if is_traced(getattr(self, end)):
                 raise ValueError(f"Free's {end} must be a concrete number, not a traced one")
             object.__setattr__(self, end, float(checks.as_floats(f"Free's {end}", getattr(self, end), 0)))
         if not self.low < self.high:
@@ -87,6 +89,10 @@ class Free:
     @property
     def is_scale(self) -> bool:
         return self.axis == SCALE.axis
+
+    def check(self, name: str, value: Array) -> Mask:
+        """Raise unless a concrete value lies in the domain; return whether a traced one does."""
+        return checks.require(self.axis.admits(value).all(), lambda: f"{name} must lie in {self.axis}, got {value}")
 
     def within(self, name: str, default: Free) -> Free:
         """These bounds on ``default``'s axis. An end of the domain stands for ``default``'s end."""

@@ -1,101 +1,131 @@
-"""Where to start local searches in several variables, and which of them are worth running."""
+"""Where to start local searches in several variables, and which of them are worth running.
 
-import itertools
+A table has a row for each node of a grid on the unit cube, and a column for each problem.
+"""
+
 from collections.abc import Callable
-from functools import reduce
-from typing import NamedTuple, TypeVar
+from functools import cache, reduce
+from types import ModuleType
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.parallel import fill_rows, for_any_problem
-
-T = TypeVar("T")
+from xmsejax._internal.arrays import Array, Index, Mask, Scalar, fill_rows, for_any_problem, iterate, namespace, select, while_loop
+from xmsejax._internal.module import Module
 
 MAX_STARTS = 8
-_NODES_PER_AXIS = {1: 56, 2: 29, 3: 19}
-_SCATTERED_NODES, _LINE_NODES = 256, 58
+# Fine enough to part the local minima of every built-in kernel. Each is one more than a multiple of 4.
+_NODES_PER_AXIS = {1: 57, 2: 29, 3: 21}
+MAX_GRID_DIMENSIONS = max(_NODES_PER_AXIS)
+_STRIDES = (4, 2, 1)
+_SCATTERED_NODES = 256
+# A later start must win by more than this share of the value, so that rounding cannot change the choice.
+_TIE = 1e-13
 
 
-class Candidates(NamedTuple):
-    """The most promising nodes, best first."""
-
-    node: jax.Array
-    floor: jax.Array
-    """A search from this node is not expected to end below this value."""
+def grid_shape(dimensions: int) -> tuple[int, ...]:
+    return (_NODES_PER_AXIS[dimensions],) * dimensions
 
 
-def unit_nodes(dimensions: int, *, tensor: bool) -> np.ndarray:
-    """Points of the unit cube, along the last axis: a grid with its faces, or else an even scatter."""
-    if dimensions == 0:
-        return np.zeros((1, 0))
-    if tensor:
-        axis = np.linspace(0, 1, _NODES_PER_AXIS[dimensions])
-        return np.stack(np.meshgrid(*[axis] * dimensions, indexing="ij"), axis=-1)
-    scatter = np.random.default_rng(0).uniform(size=(_SCATTERED_NODES, dimensions))
-    # The first node is the centre, and later ones stray further from it.
-    return 0.5 + (scatter - 0.5) * np.linspace(0, 1, _SCATTERED_NODES)[:, None] ** 0.5
+@cache
+def node_indices(dimensions: int) -> np.ndarray:
+    """Each node's index along each axis."""
+    return np.indices(grid_shape(dimensions)).reshape(dimensions, -1).T
 
 
-def floor_among(value: jax.Array, neighbours: list[jax.Array]) -> jax.Array:
-    """How low a search from a node might get, or infinity if it is not a local minimum."""
-    highest = reduce(jnp.maximum, [jnp.where(each < jnp.inf, each, value) for each in neighbours])
+@cache
+def neighbours(dimensions: int, stride: int = 1) -> np.ndarray:
+    """For each direction and node, the node that lies ``stride`` away, or else the nearest on the cube's face."""
+    offsets = stride * (np.indices((3,) * dimensions).reshape(dimensions, -1, 1) - 1)
+    return np.ravel_multi_index(tuple(node_indices(dimensions).T[:, None] + offsets), grid_shape(dimensions), "clip")
+
+
+def floors(values: Array, around: Array) -> Array:
+    """How low a search from a node might get, or infinity if it is not a local minimum among those ``around``."""
+    xp = namespace(values, around)
+    highest = reduce(xp.maximum, xp.where(around < np.inf, around, values))
+    is_lowest = (values <= reduce(xp.minimum, around)) & (values < np.inf)
     # Between nodes, a smooth function falls by less than it rises to the neighbours.
-    is_lowest = (value <= reduce(jnp.minimum, neighbours)) & (value < jnp.inf)
-    return jnp.where(is_lowest, value - (highest - value), jnp.inf)
+    return xp.where(is_lowest, values - (highest - values), np.inf)
 
 
-def floors(values: jax.Array, axes: int) -> jax.Array:
-    """``floor_among`` for each node of the grid on the leading ``axes``."""
-    padded = jnp.pad(values, [(1, 1)] * axes + [(0, 0)] * (values.ndim - axes), constant_values=jnp.inf)
-    windows = ([slice(by, by + size) for by in range(3)] for size in values.shape[:axes])
-    return floor_among(values, [padded[window] for window in itertools.product(*windows)])
+class Table[T](Module):
+    values: Array
+    """Infinite at a node that is to be avoided or was not visited."""
+    floors: Array
+    found: T
 
 
-def scan_coarse_then_fine(visit: Callable[[jax.Array], tuple], margin: float) -> tuple:
-    """``visit(point)``, whose first result is a value, on a line of nodes.
+def scan[T](
+    xp: ModuleType,
+    visit: Callable[[Array], tuple[Array, T]],
+    blank: Callable[[int], T],
+    dimensions: int,
+    margin: Scalar,
+    width: int,
+) -> Table[T]:
+    """``visit(points)`` on a grid, from coarse to fine, ``width`` points at a time.
 
-    Every third node comes first. Those between are visited only beside a node that might come within
-    ``margin`` of the lowest. The others get an interpolated value, which is no local minimum.
+    The grid is refined only beside nodes that might come within each problem's ``margin`` of its lowest.
     """
-    index, points = np.arange(_LINE_NODES), jnp.linspace(0, 1, _LINE_NODES)[:, None]
-    left, right, share = index // 3, -(-index // 3), index % 3 / 3
+    indices = node_indices(dimensions)
+    points = xp.asarray(indices / indices.max())
+    near = xp.asarray(np.stack([neighbours(dimensions, stride) for stride in (*_STRIDES, 0)]))
 
-    def sweep(_: int, state: tuple) -> tuple:
-        rows, wanted, seen = state
-        values, *others = fill_rows(rows, wanted, lambda node: visit(points[node]), 1)
-        coarse, seen = values[::3], seen | wanted
-        near = for_any_problem(jnp.minimum(coarse, floors(coarse, 1)) <= coarse.min() + margin)
-        values = jnp.where(seen, values, (1 - share) * coarse[left] + share * coarse[right])
-        return (values, *others), (near[left] | near[right]) & ~seen, seen
+    def refine(state: tuple) -> tuple:
+        level, rows, wanted, seen, _ = state
+        rows = fill_rows(xp, rows, for_any_problem(wanted.any(axis=1) & ~seen.all(axis=1)), lambda nodes: visit(points[nodes]), width)
+        # A problem ignores nodes that only others wanted, so that its result does not depend on them.
+        seen = seen | wanted
+        values = xp.where(seen, rows[0], np.inf)
+        floor = floors(values, values[near[level]])
+        promising = seen & (xp.minimum(values, floor) <= values.min(axis=0) + margin)
+        return level + 1, rows, promising[near[level + 1]].any(axis=0) & ~seen, seen, floor
 
-    blank = jax.tree.map(lambda row: jnp.zeros((len(index), *row.shape)), jax.eval_shape(visit, points[0]))
-    return jax.lax.fori_loop(0, 2, sweep, (blank, index % 3 == 0, np.zeros(len(index), bool)))[0]
-
-
-def shortlist(values: jax.Array, *, tensor: bool) -> Candidates:
-    """The lowest local minima of a grid of ``values``, or the lowest of scattered ones."""
-    floor = floors(values, values.ndim) if tensor else jnp.full_like(values, -jnp.inf)
-    values = jnp.where(floor < jnp.inf, values, jnp.inf)
-    negated, index = jax.lax.top_k(-values.ravel(), min(MAX_STARTS, values.size))
-    return Candidates(index, jnp.where(jnp.isfinite(negated), floor.ravel()[index], jnp.inf))
+    unknown = xp.full((len(indices), len(margin)), np.inf, float)
+    coarse = xp.broadcast_to((indices % _STRIDES[0] == 0).all(axis=1)[:, None], unknown.shape)
+    first = 0, (unknown, blank(len(indices))), coarse, xp.zeros(unknown.shape, bool), unknown
+    _, (values, found), _, seen, floor = while_loop(xp, lambda state: state[0] < len(_STRIDES), refine, first)
+    return Table(xp.where(seen, values, np.inf), floor, found)
 
 
-def best_of[T](search: Callable[[jax.Array], tuple[jax.Array, T]], floors: jax.Array, fallback: T) -> T:
-    """The result of the ``search(rank)`` with the lowest value, skipping those that cannot win."""
+def scatter[T](
+    xp: ModuleType, visit: Callable[[Array], tuple[Array, T]], blank: Callable[[int], T], dimensions: int, problems: int, width: int
+) -> Table[T]:
+    """``visit`` on points that stray ever further from the centre, where a grid would have too many."""
+    uniform = np.random.default_rng(0).uniform(size=(_SCATTERED_NODES, dimensions))
+    points = xp.asarray(0.5 + (uniform - 0.5) * np.linspace(0, 1, _SCATTERED_NODES)[:, None] ** 0.5)
+    rows = xp.zeros((_SCATTERED_NODES, problems)), blank(_SCATTERED_NODES)
+    values, found = fill_rows(xp, rows, np.ones(_SCATTERED_NODES, bool), lambda nodes: visit(points[nodes]), width)
+    return Table(values, xp.where(values < np.inf, -np.inf, np.inf), found)
 
-    def open_ranks(state: tuple) -> jax.Array:
-        following, lowest, _ = state
-        return (jnp.arange(len(floors)) >= following) & (floors < lowest)
 
-    def attempt(state: tuple) -> tuple:
-        _, lowest, best = state
-        rank = open_ranks(state).argmax()
-        value, result = search(rank)
-        # A tie within rounding goes to the earlier start, so that the choice is repeatable.
-        wins = value + 1e-13 * abs(value) < lowest
-        best = jax.tree.map(lambda new, old: jnp.where(wins, new, old), result, best)
-        return rank + 1, jnp.where(wins, value, lowest), best
+class _Contest[T](Module):
+    problem: Index
+    untried: Array
+    """The values of the nodes that could still win."""
+    floors: Array
+    lowest: Scalar
+    best: T
+    tries: Index
 
-    return jax.lax.while_loop(lambda state: open_ranks(state).any(), attempt, (0, jnp.inf, fallback))[2]
+
+def best_of[T](search: Callable[[Index, Index], tuple[Scalar, T]], values: Array, floor: Array, fallback: T) -> T:
+    """For each problem, the lowest result of ``search(problems, nodes)`` from its lowest nodes that could win."""
+    xp = namespace(values, floor)
+
+    def attempt(old: _Contest[T]) -> _Contest[T]:
+        node = old.untried.argmin(axis=1)
+        value, result = search(old.problem, node)
+        wins = value + _TIE * abs(value) < old.lowest
+        lowest = xp.where(wins, value, old.lowest)
+        is_open = (old.floors < lowest[:, None]) & (xp.arange(len(values)) != node[:, None])
+        untried = xp.where(is_open, old.untried, np.inf)
+        return _Contest(old.problem, untried, old.floors, lowest, select(wins, result, old.best), old.tries + 1)
+
+    def go_on(contest: _Contest[T]) -> Mask:
+        return (contest.untried < np.inf).any(axis=1) & (contest.tries < MAX_STARTS)
+
+    problems = xp.arange(values.shape[1])
+    untried = xp.where(floor < np.inf, values, np.inf).T
+    first = _Contest(problems, untried, floor.T, xp.full(len(problems), np.inf, float), fallback, 0 * problems)
+    return iterate(xp, go_on, attempt, first).best

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from xmsejax._internal.arrays import Array, Eta, Mask, Matrix, Scalar, constant, namespace
 from xmsejax.solver.newton import equilibrate
 
-Cost = Callable[[jax.Array, Any], jax.Array]
+# Directions in which the scaled cost curves less than this share of the most are flat.
+_FLAT = 1e-12
 
 
-def sensitivity(hessian: jax.Array, mixed: jax.Array, pinned: jax.Array) -> jax.Array:
+def sensitivity(hessian: Matrix, mixed: Array, pinned: Mask) -> Array:
     """``−A⁻¹ B`` over the variables that are not ``pinned`` to a bound, and zero for those that are.
 
     The pseudo-inverse leaves alone any direction in which the cost does not change.
@@ -21,30 +22,36 @@ def sensitivity(hessian: jax.Array, mixed: jax.Array, pinned: jax.Array) -> jax.
     return -(scales[:, None] * inverse * scales[None, :]) @ mixed
 
 
-def sensitivity_error(hessian: jax.Array, pinned: jax.Array) -> jax.Array:
+def sensitivity_error(hessian: Matrix, pinned: Mask) -> Scalar:
     """The relative error of ``sensitivity``. Autodiff's rounding shows in the Hessian's lack of symmetry."""
-    _, scaled, inverse = _scaled_inverse(jax.lax.stop_gradient(hessian), pinned)
+    _, scaled, inverse = _scaled_inverse(constant(hessian), pinned)
     return abs(scaled - scaled.T).max() * abs(inverse).max()
 
 
-def _scaled_inverse(hessian: jax.Array, pinned: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    scales, scaled = equilibrate(hessian, ~pinned & (jnp.diagonal(hessian) != 0))
-    return scales, scaled, jnp.linalg.pinv(scaled, rtol=1e-12, hermitian=True)
+def _scaled_inverse(hessian: Matrix, pinned: Mask) -> tuple[Eta, Matrix, Matrix]:
+    xp = namespace(hessian, pinned)
+    scales, scaled = equilibrate(hessian, ~pinned & (xp.diagonal(hessian) != 0))
+    if len(scaled) == 1:
+        return scales, scaled, 1 / scaled
+    is_finite = xp.isfinite(scaled).all()
+    inverse = xp.linalg.pinv(xp.where(is_finite, scaled, 0.0), rtol=_FLAT, hermitian=True)
+    return scales, scaled, xp.where(is_finite, inverse, xp.nan)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def argmin(cost: Cost, solution: jax.Array, pinned: jax.Array, arguments: Any) -> jax.Array:
+def argmin[T](cost: Callable[[Eta, T], Scalar], solution: Eta, pinned: Mask, arguments: T) -> Eta:
     """``solution``, a known minimiser of ``cost(x, arguments)``, as a function of ``arguments``."""
     return solution
 
 
 @argmin.defjvp
-def _argmin_jvp(cost: Cost, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+def _argmin_jvp(cost: Callable[..., Scalar], primals: tuple, tangents: tuple) -> tuple[Eta, Eta]:
     _, pinned, arguments = primals
+    *_, change = tangents
     # Calling argmin again makes this rule differentiable in its turn.
     x = argmin(cost, *primals)
     if x.size == 0:
         return x, jnp.zeros_like(x)
     gradient = jax.grad(cost)
-    _, mixed = jax.jvp(lambda arguments: gradient(x, arguments), (arguments,), (tangents[2],))
+    _, mixed = jax.jvp(lambda arguments: gradient(x, arguments), (arguments,), (change,))
     return x, sensitivity(jax.jacfwd(gradient)(x, arguments), mixed, pinned)

@@ -1,130 +1,182 @@
-"""A local minimum inside a box, by safeguarded Newton steps. Rescaling the cost changes nothing."""
+"""A local minimum inside a box, by safeguarded Newton steps. Rescaling the cost changes nothing.
 
+Leading axes, if any, run over independent problems.
+"""
+
+import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cache
+from types import ModuleType
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
+from xmsejax._internal.arrays import TINY, Eta, Index, Mask, Matrix, Scalar, constant, iterate, namespace, select
+from xmsejax._internal.module import Module
+
+# Newton's method squares its error, so a last step of this length leaves one of 1e-12.
 _TOLERANCE = 1e-6
+_FIRST_RADIUS = 2.0
+# A valley that runs to a bound takes about one step for each unit of its length.
+_MAX_STEPS = 120
+# The least curvature of the scaled Hessian that is more than rounding.
+_LEAST_CURVATURE = 1e-14
+# The spacing of differences: fine enough for a narrow valley, and coarse enough for a cost of eight digits.
+_SPACING = 3e-3
 
 
-class Evaluation(NamedTuple):
-    value: jax.Array
+class Value(Module):
+    cost: Scalar
     """Infinite at a point to avoid."""
-    rounding: jax.Array
-    """The error to expect in ``value``."""
-    aux: Any = None
+    rounding: Scalar
+    """The error to expect in ``cost``."""
+    condition: Scalar
+    """The caller's measure of how far to trust ``cost``."""
 
 
-class LocalMinimum(NamedTuple):
-    x: jax.Array
-    evaluation: Evaluation
-    converged: jax.Array
-    settled: jax.Array
-    """Whether ``x`` itself is known. If not, a converged search ended where the cost is flat to rounding."""
+class Expansion(Module):
+    """A cost with its derivatives at one point."""
+
+    value: Value
+    gradient: Eta
+    hessian: Matrix
 
 
-class _State(NamedTuple):
-    x: jax.Array
-    evaluation: Evaluation
-    trial: jax.Array
-    gradient: jax.Array
-    hessian: jax.Array
-    radius: jax.Array
-    flat: jax.Array
-    settled: jax.Array
-    done: jax.Array
-    steps: jax.Array
+class Descent(Module):
+    x: Eta
+    here: Expansion
+    trial: Eta
+    radius: Scalar
+    flat: Mask
+    """Whether a full step would gain no more than rounding, or than the caller cares about."""
+    settled: Mask
+    """Whether ``x`` itself is known."""
+    done: Mask
+    steps: Index
+
+    @property
+    def converged(self) -> Mask:
+        return (self.settled | self.flat) & (self.here.value.cost < np.inf)
 
 
-def equilibrate(hessian: jax.Array, free: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Scales, zero for variables that are not ``free``, and the scaled Hessian with a unit diagonal."""
-    curvature = jax.lax.stop_gradient(abs(jnp.diagonal(hessian)))
-    scales = jnp.where(free, jnp.where(curvature > 0, curvature, 1.0) ** -0.5, 0.0)
-    scaled = jnp.where(jnp.outer(free, free), hessian * scales[:, None] * scales[None, :], jnp.eye(len(free)))
-    return scales, scaled
+def by_autodiff(value_at: Callable[[Eta], Value], x: Eta, differentiate: Callable = jax.grad) -> Expansion:
+    """The expansion of one problem. ``differentiate`` is ``jax.grad`` or ``jax.jacfwd``."""
+
+    def gradient_at(x: Eta) -> tuple[Eta, tuple[Value, Eta]]:
+        gradient, value = differentiate(lambda x: ((value := value_at(x)).cost, value), has_aux=True)(x)
+        return gradient, (value, gradient)
+
+    hessian, (value, gradient) = jax.jacfwd(gradient_at, has_aux=True)(x)
+    return Expansion(value, gradient, hessian)
 
 
-def minimize(
-    evaluate: Callable[[jax.Array], Evaluation],
-    start: jax.Array,
-    low: jax.Array,
-    high: jax.Array,
-    like: Any = None,
-    differentiate: Callable[..., Any] = jax.grad,
-) -> LocalMinimum:
+def by_differences(value_at: Callable[[Eta], Value], x: Eta, low: Eta, high: Eta) -> Expansion:
+    """The expansions of a batch, from the parabola through points inside the box. This compiles nothing."""
+    xp = namespace(x)
+    offsets, slopes, curvatures = _stencil(x.shape[-1])
+    centre = xp.clip(x, low + _SPACING, high - _SPACING)
+    values = value_at(centre + offsets[:, None])
+    rises = (values.cost - values.cost[0]).T
+    hessian = xp.tensordot(rises, curvatures, 1)
+    change = xp.matvec(hessian, x - centre)
+    cost = values.cost[0] + ((rises @ slopes + change / 2) * (x - centre)).sum(axis=-1)
+    return Expansion(Value(cost, values.rounding[0], values.condition[0]), rises @ slopes + change, hessian)
+
+
+@cache
+def _stencil(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Offsets, of which the first is zero, and each one's weights in the gradient and the Hessian."""
+    axes = np.eye(size)
+    ahead = np.array([*axes, *(a + b for a, b in itertools.combinations(axes, 2))])
+    offsets = _SPACING * np.vstack([np.zeros(size), ahead, -ahead])
+    squares = np.einsum("pi,pj->pij", offsets, offsets).reshape(len(offsets), -1) / 2
+    along_axes = offsets * (np.count_nonzero(offsets, axis=1) == 1)[:, None]
+    return offsets, along_axes / (2 * _SPACING**2), np.linalg.pinv(squares).T.reshape(-1, size, size)
+
+
+def minimize[T](
+    xp: ModuleType, expand: Callable[[Eta, T], Expansion], start: Eta, low: Eta, high: Eta, rows: T, enough: Scalar
+) -> Descent:
     """Minimise from ``start``, in coordinates where a step of 1 is large.
 
-    ``like`` is a sample of ``aux``. ``differentiate`` is ``jax.grad`` or ``jax.jacfwd``.
+    ``expand(x, rows)`` gets the ``rows`` of the problems that are still going. A problem ends once a step
+    would gain less than ``enough``, or, if that is zero, once ``x`` is known.
     """
+    size = start.shape[-1]
 
-    def gradient_with_evaluation(x: jax.Array) -> tuple[jax.Array, tuple]:
-        gradient, evaluation = differentiate(lambda x: ((each := evaluate(x)).value, each), has_aux=True)(x)
-        return gradient, (gradient, evaluation)
+    def step(state: tuple) -> tuple:
+        old, limits, rows = state
+        return _iterate(old, expand(old.trial, rows), *limits), limits, rows
 
-    def iterate(old: _State) -> _State:
-        hessian, (gradient, evaluation) = jax.jacfwd(gradient_with_evaluation, has_aux=True)(old.trial)
-        accepted = evaluation.value <= old.evaluation.value + old.evaluation.rounding
-        accepted &= jnp.isfinite(evaluation.value) & jnp.isfinite(hessian).all()
-        x, evaluation, gradient, hessian = jax.tree.map(
-            lambda new, kept: jnp.where(accepted, new, kept),
-            (old.trial, evaluation, gradient, hessian),
-            (old.x, old.evaluation, old.gradient, old.hessian),
-        )
-        last = old.trial - old.x
-        length = abs(last).max()
-        radius = jnp.where(accepted, jnp.maximum(old.radius, 2 * length), length / 4)
-        step_within = _newton_step(x, gradient, hessian, low, high)
-        full, step = step_within(1.0), step_within(radius)
+    def go_on(state: tuple) -> Mask:
+        descent, *_ = state
+        return ~descent.done & (descent.steps < _MAX_STEPS + 4 * size)
 
-        # Beside a bound, a cost can change on the scale of the distance to it.
-        room = jnp.minimum(x - low, high - x)
-        tolerance = _TOLERANCE * jnp.where((room > 0) & (room < 1), room, 1.0)
-        settled = (abs(full) < tolerance).all()
-        flat = -gradient @ full <= 4 * evaluation.rounding
-        # On a cost that is flat to rounding, go on only while the steps shrink or keep their direction.
-        wandering = flat & (step @ last <= 0) & (abs(step).max() > length / 2) & (old.steps > 0)
-        done = settled | wandering | (radius < tolerance.min() / 10)
-        trial = _advance(x, step, low, high)
-        x = jnp.where(settled, trial, x)
-        return _State(x, evaluation, trial, gradient, hessian, radius, flat, settled, done, old.steps + 1)
-
-    size, no = len(start), jnp.asarray(False)
-    unknown = Evaluation(jnp.asarray(jnp.inf), jnp.zeros(()), like)
-    first = _State(
-        start, unknown, start, jnp.zeros(size), jnp.eye(size), jnp.asarray(2.0), no, no, no, jnp.asarray(0)
-    )
-    end = jax.lax.while_loop(lambda state: ~state.done & (state.steps < 120 + 4 * size), iterate, first)
-    converged = (end.settled | end.flat) & jnp.isfinite(end.evaluation.value)
-    return LocalMinimum(end.x, end.evaluation, converged, end.settled)
+    zero = xp.zeros(start.shape[:-1])
+    no = xp.zeros(start.shape[:-1], bool)
+    unknown = Expansion(Value(zero + np.inf, zero, zero), xp.zeros_like(start), zero[..., None, None] + np.eye(size))
+    first = Descent(start, unknown, start, zero + _FIRST_RADIUS, no, no, no, zero.astype(int))
+    limits = xp.broadcast_to(low, start.shape), xp.broadcast_to(high, start.shape), zero + enough
+    end, *_ = iterate(xp, go_on, step, (first, limits, rows))
+    return end
 
 
-def _newton_step(
-    x: jax.Array, gradient: jax.Array, hessian: jax.Array, low: jax.Array, high: jax.Array
-) -> Callable[[Any], jax.Array]:
-    """A descent step as a function of the trust radius, which limits each eigen-direction by itself."""
-    pinned = ((x <= low) & (gradient >= 0)) | ((x >= high) & (gradient <= 0))
-    scales, scaled = equilibrate(hessian, ~pinned)
-    curvatures, vectors = jnp.linalg.eigh(scaled)
-    directions = scales[:, None] * vectors
-    lengths = -(gradient @ directions) / jnp.maximum(abs(curvatures), 1e-14)
-    reach = jnp.maximum(abs(directions).max(axis=0), 1e-300)
+def _iterate(old: Descent, found: Expansion, low: Eta, high: Eta, enough: Scalar) -> Descent:
+    xp = namespace(old, found)
+    accepted = found.value.cost <= old.here.value.cost + old.here.value.rounding
+    accepted &= xp.isfinite(found.value.cost + found.gradient.sum(axis=-1) + found.hessian.sum(axis=(-2, -1)))
+    x, here = select(accepted, (old.trial, found), (old.x, old.here))
+    last = old.trial - old.x
+    length = abs(last).max(axis=-1)
+    radius = xp.where(accepted, xp.maximum(old.radius, 2 * length), length / 4)
+    full, step = _newton_steps(x, here, low, high, xp.stack([xp.ones_like(radius), radius]))
 
-    def within(radius: Any) -> jax.Array:
-        clipped = jnp.clip(lengths, -radius / reach, radius / reach)
-        # Near equal curvatures, each direction mixes in the flattest variable, and clipping stalls them all.
-        shortened = lengths / jnp.maximum(abs(directions @ lengths).max() / radius, 1)
-        fall, rival = (abs(curvatures) @ (part * (lengths - part / 2)) for part in (clipped, shortened))
-        step = directions @ jnp.where(rival > 2 * fall, shortened, clipped)
-        return jnp.where(((x <= low) & (step < 0)) | ((x >= high) & (step > 0)), 0.0, step)
+    # Beside a bound, a cost can change on the scale of the distance to it.
+    room = xp.minimum(x - low, high - x)
+    tolerance = _TOLERANCE * xp.where((room > 0) & (room < 1), room, 1.0)
+    settled = (abs(full) < tolerance).all(axis=-1)
+    gain = -(here.gradient * full).sum(axis=-1)
+    flat = gain <= xp.maximum(4 * here.value.rounding, enough)
+    # On a cost that is flat to rounding, go on only while the steps shrink or keep their direction.
+    turns_back = ((step * last).sum(axis=-1) <= 0) & (abs(step).max(axis=-1) > length / 2) & (old.steps > 0)
+    done = settled | (flat & (turns_back | (enough > 0))) | (radius < tolerance.min(axis=-1) / 10)
+    trial = _advance(x, step, low, high)
+    return Descent(select(settled, trial, x), here, trial, radius, flat, settled, done, old.steps + 1)
 
-    return within
+
+def equilibrate(hessian: Matrix, free: Mask) -> tuple[Eta, Matrix]:
+    """Scales, zero for variables that are not ``free``, and the scaled Hessian with a unit diagonal."""
+    xp = namespace(hessian, free)
+    curvature = constant(abs(hessian.diagonal(axis1=-2, axis2=-1)))
+    scales = xp.where(free, xp.where(curvature > 0, curvature, 1.0) ** -0.5, 0.0)
+    scaled = hessian * scales[..., :, None] * scales[..., None, :]
+    return scales, xp.where(free[..., :, None] & free[..., None, :], scaled, np.eye(free.shape[-1]))
 
 
-def _advance(x: jax.Array, step: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+def _newton_steps(x: Eta, here: Expansion, low: Eta, high: Eta, radii: Scalar) -> Eta:
+    """A descent step for each trust radius along the first axis. It limits each eigen-direction by itself."""
+    xp = namespace(x, here)
+    pinned = ((x <= low) & (here.gradient >= 0)) | ((x >= high) & (here.gradient <= 0))
+    scales, scaled = equilibrate(here.hessian, ~pinned)
+    curvatures, vectors = xp.linalg.eigh(xp.where(xp.isfinite(scaled), scaled, 0.0))
+    directions = scales[..., None] * vectors
+    lengths = -xp.vecmat(here.gradient, directions) / xp.maximum(abs(curvatures), _LEAST_CURVATURE)
+    limits = radii[..., None] / xp.maximum(abs(directions).max(axis=-2), TINY)
+
+    def fall(taken: Eta) -> Scalar:
+        return (abs(curvatures) * taken * (lengths - taken / 2)).sum(axis=-1, keepdims=True)
+
+    clipped = xp.clip(lengths, -limits, limits)
+    # Near equal curvatures, each direction mixes in the flattest variable, and clipping stalls them all.
+    shortened = lengths / xp.maximum(abs(xp.matvec(directions, lengths)).max(axis=-1) / radii, 1)[..., None]
+    steps = xp.matvec(directions, xp.where(fall(shortened) > 2 * fall(clipped), shortened, clipped))
+    return xp.where(((x <= low) & (steps < 0)) | ((x >= high) & (steps > 0)), 0.0, steps)
+
+
+def _advance(x: Eta, step: Eta, low: Eta, high: Eta) -> Eta:
     """Go along ``step`` and stop exactly on the first bound; clipping would turn the step out of a valley."""
-    wall = jnp.where(step < 0, low, high)
-    room = jnp.where(step == 0, jnp.inf, (wall - x) / step)
-    fraction = jnp.minimum(room.min(), 1.0)
-    return jnp.where(room <= fraction, wall, x + fraction * step)
+    xp = namespace(x, step)
+    wall = xp.where(step < 0, low, high)
+    room = xp.where(step == 0, np.inf, (wall - x) / step)
+    fraction = xp.minimum(room.min(axis=-1, keepdims=True), 1.0)
+    return xp.where(room <= fraction, wall, x + fraction * step)

@@ -1,0 +1,230 @@
+"""The interface that every estimator implements."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from xmsejax._internal.arrays import Eta, Index, Mask, Scalar, Vector, constant, each_row, is_traced, on_cpu
+from xmsejax._internal.module import Module
+from xmsejax.kernels import Free
+from xmsejax.kernels.base import Hyper
+from xmsejax.linalg.problems import Limit, Problem, Statistics
+from xmsejax.search.interpolation import Solutions
+from xmsejax.search.objective import Tuned
+from xmsejax.search.tuning import minimize_cost
+from xmsejax.solver import implicit
+from xmsejax.status import Status, flag, flag_non_finite, worst
+
+type Tree = Any
+"""A number, an array, or a dict or list of them."""
+
+# A shift must vanish with the noise, to this share of θ, for the XMSE to have a limit.
+_VANISHES = 1e-12
+
+
+class Estimator(Module):
+    """Least squares plus a shift ``g(θ_ML, η)``, where the hyper-parameters η may come from the data.
+
+    A subclass is a dataclass and a pytree, whose fields are its settings. It writes ``shift`` in JAX, and no
+    derivative. If it has hyper-parameters, it also writes either ``choose``, or ``bounds`` and ``cost``.
+
+    Each method gets one dataset as ``data``, with the least-squares estimate ``data.theta_ml``, its covariance
+    ``data.covariance``, ``data.noise_var`` and ``data.order``. Except in ``xmse_limit``, it also has
+    ``data.n_samples`` and the residual energy ``data.rss``.
+
+    >>> import xmsejax as xj
+    >>> class Shrink(xj.Estimator):
+    ...     weight: float
+    ...     def shift(self, data, eta):
+    ...         return -self.weight * data.covariance @ data.theta_ml
+    >>> print(xj.estimate(Shrink(0.25), [[1.0]], [2.0], noise_var=1.0).theta)
+    [1.5]
+    """
+
+    def shift(self, data: Problem, eta: Tree) -> Vector:
+        """The estimate minus ``data.theta_ml``. For ``xmse_limit``, it must vanish with the noise."""
+        raise NotImplementedError(f"{type(self).__name__} must define shift(self, data, eta)")
+
+    def choose(self, data: Problem) -> Tree:
+        """η as a formula in the data: a number, an array or a dict of them. By default there is none."""
+        return {}
+
+    @property
+    def bounds(self) -> Tree:
+        """To choose η by minimising ``cost``: a ``Free(low, high)`` in place of each of its numbers."""
+        return None
+
+    def cost(self, data: Problem, eta: Tree) -> Scalar:
+        """The number whose global minimum within ``bounds`` gives η. In ``xmse_limit`` the noise is zero."""
+        raise NotImplementedError(f"{type(self).__name__} has bounds, so it must define cost(self, data, eta)")
+
+    # The package calls the members below, in which η is a flat vector. They follow from those above, and an
+    # estimator overrides them only to be faster or more accurate.
+
+    needs_full_rank: ClassVar[bool] = True
+    may_have_kinks: ClassVar[bool] = True
+    runs_on_host: ClassVar[bool] = False
+    """Whether it can tune and estimate in NumPy, with nothing to compile."""
+
+    @property
+    def needs_rss(self) -> bool:
+        """Whether it looks at the residual of least squares."""
+        return True
+
+    @property
+    def minimises(self) -> bool:
+        """Whether η minimises ``flat_cost``."""
+        return self.bounds is not None
+
+    def validate(self) -> Mask:
+        """Raise for a concrete setting out of range; return whether the traced ones are in range."""
+        return np.True_
+
+    def in_the_limit(self, theta0: Vector) -> tuple[Estimator, Mask]:
+        """The estimator as ``xmse_limit`` applies it, and whether that limit exists."""
+        return self, np.True_
+
+    def unpack(self, order: int, eta: Eta) -> Tree:
+        """η in the form that ``shift`` takes."""
+        if self.minimises:
+            return jax.tree.structure(self.bounds).unflatten(list(eta))
+        blank = Statistics(np.eye(order), np.zeros(order), *np.ones(3))
+        shapes = jax.eval_shape(lambda estimator, data: estimator._chosen(data), self, blank)
+        _, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
+        return unravel(eta)
+
+    def named(self, order: int, eta: Eta) -> Hyper:
+        """η as results show it."""
+        unpacked = self.unpack(order, eta)
+        return unpacked if isinstance(unpacked, dict) else {"eta": unpacked}
+
+    def _chosen(self, data: Problem) -> Tree:
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), self.choose(_as_a_rule_sees(data)))
+
+    def _formula(self, data: Problem) -> Eta:
+        eta, _ = ravel_pytree(self._chosen(data))
+        return eta.astype(float)
+
+    def flat_cost(self, data: Problem, eta: Eta) -> Scalar:
+        return self.cost(_as_a_rule_sees(data), self.unpack(data.order, eta))
+
+    def tune(self, data: Problem) -> Tuned:
+        """η, as a constant."""
+        self, data = constant((self, data))
+        if self.minimises:
+            return constant(minimize_cost(lambda eta: self.flat_cost(data, eta), ranges_of(self.bounds)))
+        eta = constant(self._formula(data))
+        return Tuned(eta, jnp.zeros(len(eta), bool), flag_non_finite(eta))
+
+    def tune_each(self, datasets: Statistics) -> Tuned:
+        return self.over(datasets, self.tune)
+
+    def follow(self, data: Problem, tuned: Tuned) -> Eta:
+        """η again, now with its derivatives in the data and the estimator."""
+        if not self.minimises:
+            return self._formula(data)
+        return implicit.argmin(_flat_cost, tuned.eta, tuned.pinned, (self, data)) if is_traced((self, data)) else tuned.eta
+
+    def flat_shift(self, data: Problem, eta: Eta) -> Vector:
+        """The shift; in the limit, its part of first order in the noise variance."""
+        unpacked = self.unpack(data.order, eta)
+        shift = self.limit_shift(data, unpacked) if isinstance(data, Limit) else self.shift(data, unpacked)
+        if np.shape(shift) != (data.order,):
+            raise ValueError(f"{self} returns shape {np.shape(shift)}, but theta has shape {(data.order,)}")
+        return shift
+
+    def limit_shift(self, limit: Problem, eta: Tree) -> Vector:
+        def at(noise_var: Scalar) -> Vector:
+            return self.shift(limit.replace(noise_var=noise_var), eta)
+
+        remainder, slope = jax.jvp(at, (jnp.zeros(()),), (jnp.asarray(limit.noise_var),))
+        return jnp.where(abs(remainder).max() <= _VANISHES * abs(limit.theta_ml).max(), slope, jnp.nan)
+
+    def kinked_shift(self, data: Problem, eta: Eta) -> Vector:
+        """The function in which the XMSE looks for a kink."""
+        return self.flat_shift(data, eta)
+
+    def integrate(self, data: Statistics, eta: Eta) -> tuple[Vector, Scalar, Index]:
+        """The shift, the error of computing it in posterior standard deviations, and a status."""
+        return self.flat_shift(data, eta), np.zeros(()), flag(False, Status.OK)
+
+    def estimate(self, data: Statistics, eta: Eta, rank: Index) -> tuple[Vector, Scalar, Index]:
+        """``integrate``, with θ in place of the shift."""
+        shift, error, status = self.integrate(data, eta)
+        return data.theta_ml + shift, error, status
+
+    def over[T](self, datasets: Statistics, function: Callable[..., T], *rows: Tree) -> T:
+        """``function(dataset, *row)`` for each dataset: abreast if that is cheap, and else in turn."""
+
+        def apply(index: Index) -> T:
+            return function(datasets.pick(index), *jax.tree.map(lambda leaf: leaf[index], rows))
+
+        count = len(datasets.z)
+        if self.is_formula:
+            return jax.vmap(apply)(jnp.arange(count))
+        return each_row(jnp, jax.vmap(apply), count, count)
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether a dataset takes no search and no integral."""
+        return not self.minimises
+
+    def plan(self, centre: Statistics) -> Tree:
+        """The work that datasets scattered about ``centre`` share, as a pytree."""
+        return None
+
+    def solve_each(self, plan: Tree, datasets: Statistics, *, precise: bool) -> Solutions:
+        """Tune and shift each dataset. Unless ``precise``, any η whose cost is as good as the lowest will do."""
+
+        def solve(data: Statistics) -> Solutions:
+            tuned = self.tune(data)
+            shift, _, status = self.integrate(data, tuned.eta)
+            return Solutions(shift, tuned.eta, worst(tuned.status, status))
+
+        return self.over(datasets, solve)
+
+    def shift_each(self, datasets: Statistics, eta: Eta) -> Vector:
+        """Each dataset's shift, with η held fixed."""
+        return self.over(datasets, lambda data: self.flat_shift(data, eta))
+
+    def is_cheap(self, order: int) -> bool:
+        """Whether a dataset takes about a microsecond."""
+        return self.is_formula
+
+    def samples_on_host(self, order: int) -> bool:
+        """Whether ``solve_each`` is as fast in NumPy as when it is compiled."""
+        return False
+
+    def chunk_size(self, order: int) -> int:
+        """The number of datasets that are best kept in flight: a CPU's cache full, or enough to fill a GPU."""
+        if self.is_cheap(order):
+            return 512 if on_cpu() else 2**16
+        return 64 if on_cpu() else 2**10
+
+
+def ranges_of(bounds: Tree) -> tuple[Free, ...]:
+    ranges = jax.tree.leaves(bounds)
+    if not ranges or not all(isinstance(free, Free) for free in ranges):
+        raise ValueError(f"bounds must be a Free(low, high), or a dict or list of them, got {bounds!r}")
+    return tuple(free.standalone("eta") for free in ranges)
+
+
+def check_estimator(estimator: object) -> Mask:
+    if not isinstance(estimator, Estimator):
+        raise ValueError(f"estimator must be one such as ML() or Regularized(kernel), got {estimator!r:.60}")
+    if type(estimator).shift is Estimator.shift:
+        raise ValueError(f"{type(estimator).__name__} must define shift(self, data, eta)")
+    return estimator.validate()
+
+
+def _as_a_rule_sees(data: Problem) -> Problem:
+    return data.replace(noise_var=0 * data.noise_var) if isinstance(data, Limit) else data
+
+
+def _flat_cost(eta: Eta, arguments: tuple[Estimator, Problem]) -> Scalar:
+    estimator, data = arguments
+    return estimator.flat_cost(data, eta)

@@ -1,0 +1,1 @@
+"""Use the gradients of an estimator's risk to make it better."""

@@ -1,0 +1,133 @@
+"""Run chunks of a Monte Carlo's draws, and add them up."""
+
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xmsejax._internal.arrays import Array, Eta, Index, Scalar, Vector, host_is_open, host_or_compiled, namespace, on_cpu, to_host
+from xmsejax._internal.module import Module, static
+from xmsejax.estimators.base import Estimator, Tree
+from xmsejax.linalg.rays import column_sum
+from xmsejax.risk.loss import weighted
+from xmsejax.risk.sampling import draw_noise
+from xmsejax.risk.theorem1 import TermSums
+from xmsejax.risk.trial import Trial
+from xmsejax.status import Status, count_statuses
+
+# NumPy needs longer arrays than a compiled loop does, to repay the interpreter.
+HOST_CHUNK = 4096
+
+
+class Job(Module):
+    trial: Trial
+    replications: int
+    plan: Tree = None
+    """What the estimator's datasets share, from ``prepare``."""
+    held: Eta | None = None
+    """η at the true θ, if Theorem 1's terms are wanted."""
+    keep: bool = static(default=False)
+
+    @property
+    def on_host(self) -> bool:
+        return runs_in_numpy(self.trial.estimator, self.trial.design.order)
+
+
+class Totals(Module):
+    """What chunks of draws add up to."""
+
+    sums: Array
+    """Of least squares' loss, the excess over it, the excess squared, and the estimator's distance."""
+    counts: Index
+    terms: TermSums | None = None
+
+
+class Draws(Module):
+    errors: Vector
+    """Of least squares."""
+    rss: Scalar
+    shifts: Vector
+    eta: Eta
+    status: Index
+
+
+def runs_in_numpy(estimator: Estimator, order: int) -> bool:
+    """A draw that takes a microsecond is faster when it is compiled together with its noise."""
+    return estimator.samples_on_host(order) and not estimator.is_cheap(order) and host_is_open()
+
+
+def default_chunk_size(estimator: Estimator, order: int, replications: int) -> int:
+    if runs_in_numpy(estimator, order):
+        return HOST_CHUNK
+    size = estimator.chunk_size(order)
+    return size if on_cpu() else min(size, 2 ** (replications - 1).bit_length())
+
+
+def add[T](totals: list[T]) -> T:
+    return jax.tree.map(lambda *terms: reduce(lambda first, second: first + second, terms), *totals)
+
+
+def prepare(job: Job, *, decompose: bool = False) -> Job:
+    """Do the work that every chunk shares."""
+    trial = job.trial
+    on_host = trial.estimator.runs_on_host
+    return job.replace(plan=_plan(on_host, trial), held=_hold(on_host, trial) if decompose else None)
+
+
+@host_or_compiled
+def _plan(trial: Trial) -> Tree:
+    return trial.estimator.plan(trial.centre)
+
+
+@host_or_compiled
+def _hold(trial: Trial) -> Eta:
+    return trial.estimator.tune(trial.centre).eta
+
+
+def run_chunk(job: Job, chunk: Index | int, blocks: int) -> tuple[Totals, Draws]:
+    """One chunk of ``blocks`` blocks of draws, of a prepared job."""
+    return _run_chunk(job.on_host, job, chunk, np.zeros((blocks, 0)))
+
+
+@host_or_compiled
+def _run_chunk(job: Job, chunk: Index, blocks: Array) -> tuple[Totals, Draws]:
+    """The number of blocks is the length of ``blocks``, which makes it static."""
+    xp = namespace(job)
+    trial = job.trial
+    design = trial.design
+    spare_rows = design.n_samples - design.order if trial.needs_rss or job.keep else None
+    normal, chi_square = map(xp.asarray, draw_noise(trial.key, chunk * len(blocks), len(blocks), design.order, spare_rows))
+    wanted = chunk * len(chi_square) + xp.arange(len(chi_square)) < job.replications
+    if xp is np:
+        normal, chi_square, wanted = (each[..., : wanted.sum()] for each in (normal, chi_square, wanted))
+    data = trial.datasets(normal, chi_square)
+    solutions = trial.estimator.solve_each(job.plan, data, precise=True)
+    shifts = solutions.shift.T
+    errors = trial.error_root @ normal
+    loss_ml = column_sum(errors * weighted(trial.weight, errors))
+    excess = trial.excess(shifts, errors)
+    status = trial.status(solutions.status, excess)
+    square = loss_ml + excess if trial.weight is None else column_sum((errors + shifts) ** 2)
+    samples = xp.stack([loss_ml, excess, excess**2, xp.sqrt(xp.maximum(square, 0))])
+    totals = Totals(xp.where(wanted[None], samples, 0).sum(axis=1), count_statuses(status, wanted))
+    if job.held is not None:
+        held = trial.estimator.shift_each(data.replace(noise_var=design.noise_var), job.held).T
+        parts = xp.where(wanted[None, None], xp.stack([errors, held, shifts]), 0)
+        totals = totals.replace(terms=TermSums.of(parts, trial.weight))
+    return totals, Draws(errors.T, design.noise_var * chi_square, shifts.T, solutions.eta, status)
+
+
+def run(job: Job, first: Index | int, stop: Index | int, blocks: int) -> Totals:
+    """The totals of the chunks from ``first`` up to ``stop``, of a prepared job."""
+    if job.on_host:
+        return add([run_chunk(job, chunk, blocks)[0] for chunk in range(first, stop)])
+    totals = _run_in_a_loop(job, first, stop, blocks)
+    return to_host(totals) if host_is_open() else totals
+
+
+@jax.jit(static_argnames="blocks")
+def _run_in_a_loop(job: Job, first: Index, stop: Index, blocks: int) -> Totals:
+    terms = None if job.held is None else TermSums.zero(job.trial.design.order)
+    zero = Totals(jnp.zeros(4), jnp.zeros(len(Status), int), terms)
+    return jax.lax.fori_loop(first, stop, lambda chunk, totals: add([totals, run_chunk(job, chunk, blocks)[0]]), zero)

@@ -1,0 +1,131 @@
+"""Integrate the excess loss over the noise, with the best linear estimator as a control variate."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from xmsejax._internal.arrays import Array, Index, Mask, Matrix, Scalar, Vector, is_traced, namespace
+from xmsejax._internal.module import Module, static
+from xmsejax._internal.parallel import on_every_core, usable_cores
+from xmsejax._internal.progress import progress
+from xmsejax.estimators.base import Tree
+from xmsejax.risk.chunks import HOST_CHUNK
+from xmsejax.risk.delta.points import Points, replicates
+from xmsejax.risk.loss import weighted
+from xmsejax.risk.trial import Trial
+from xmsejax.status import Status, count_statuses
+
+# A control is worth using once it has this many draws for each of its coefficients.
+_DRAWS_PER_COEFFICIENT = 4
+# A light ridge keeps the control's fit defined before there are enough draws.
+_RIDGE = 1e-6
+
+
+class Budget(Module):
+    """Use from ``least`` to ``most`` replicates of ``size`` draws, until the standard error is within ``precision``."""
+
+    least: Index
+    most: Index
+    precision: Scalar
+    size: int = static()
+
+
+class Integral(Module):
+    replicates: Index
+    """Those that count. It starts below zero, while the first only feed the control."""
+    mean: Scalar
+    scatter: Scalar
+    """The sum of the replicates' squared distances from their mean."""
+    theta0_slope: Vector
+    """The gradient of ``mean`` by the likelihood ratio, which sees the estimator's jumps."""
+    counts: Index
+    gram: Matrix
+    cross: Array
+    """With ``gram``, the normal equations of the control."""
+
+    @property
+    def std_error(self) -> Scalar:
+        return namespace(self).sqrt(self.scatter / self.replicates / (self.replicates - 1))
+
+    def is_within(self, budget: Budget) -> Mask:
+        """Whether the budget asks for another replicate."""
+        imprecise = (self.std_error > budget.precision) & (self.replicates < budget.most)
+        return (self.replicates < budget.least) | imprecise
+
+
+class _Sample(Module):
+    points: Points
+    shifts: Array
+    status: Index
+
+
+def warm_up(order: int, size: int) -> int:
+    """The number of replicates that it takes to fit a control worth using."""
+    return -(-_DRAWS_PER_COEFFICIENT * (order + 1) // size)
+
+
+def integrate(trial: Trial, budget: Budget) -> Integral:
+    """Each replicate's control is fitted to those before it, so none is biased."""
+    order = trial.design.order
+    sample = partial(_sample, trial, trial.estimator.plan(trial.centre), budget.size)
+    add = partial(_add, trial, trial.error_root)
+    zero = np.zeros(())
+    integral = Integral(
+        np.asarray(-warm_up(order, budget.size)), zero, zero, np.zeros(order), np.zeros(len(Status), int), _RIDGE * np.eye(order + 1), np.zeros((order + 1, order))
+    )
+    if is_traced(trial):
+        return jax.lax.while_loop(lambda old: old.is_within(budget), lambda old: add(old, sample(old.replicates[None] + 1)), integral)
+
+    # The host samples several replicates at a time on each core, and adds them in order.
+    with progress("delta_mse") as advance:
+        while integral.is_within(budget):
+            indices = np.arange(integral.replicates, max(integral.replicates, 0) + budget.least) + 1
+            tasks = usable_cores() * -(-len(indices) * budget.size // (HOST_CHUNK * usable_cores()))
+            for samples in on_every_core(sample, np.array_split(indices, min(tasks, len(indices)))):
+                for first in range(0, len(samples.status), budget.size):
+                    if integral.is_within(budget):
+                        integral = add(integral, jax.tree.map(partial(_columns, first, budget.size), samples))
+                advance()
+    return integral
+
+
+def _columns(first: int, count: int, array: Array) -> Array:
+    return array[..., first : first + count]
+
+
+def _sample(trial: Trial, plan: Tree, size: int, indices: Index) -> _Sample:
+    points = replicates(trial, indices, size)
+    solutions = trial.estimator.solve_each(plan, trial.datasets(points.normal, points.chi_square), precise=False)
+    return _Sample(points, solutions.shift.T, solutions.status)
+
+
+def _add(trial: Trial, root: Matrix, old: Integral, sample: _Sample) -> Integral:
+    xp = namespace(trial)
+    normal = sample.points.normal
+    mass = sample.points.mass
+    errors = root @ normal
+    features = xp.vstack([xp.ones((1, len(mass))), normal])
+    control = xp.linalg.solve(old.gram, old.cross).T
+    offset = control[:, 0]
+    slope = control[:, 1:]
+    linear = control @ features
+    excess = trial.excess(sample.shifts, errors)
+    surprise = (excess - trial.excess(linear, errors)) * mass
+    pull = weighted(trial.weight, offset)
+    value = surprise.sum() + offset @ pull + trial.excess(slope, root).sum()
+
+    score = (normal @ surprise + 2 * pull @ (slope + root)) @ trial.design.R / trial.design.noise_var**0.5
+    gradient = score - 2 * (pull + weighted(trial.weight, (sample.shifts - linear) @ mass))
+    count = old.replicates + 1
+    share = (count > 0) / xp.maximum(count, 1).astype(float)
+    mean = old.mean + share * (value - old.mean)
+    return Integral(
+        count,
+        mean,
+        old.scatter + (count > 0) * (value - old.mean) * (value - mean),
+        old.theta0_slope + share * (gradient - old.theta0_slope),
+        old.counts + count_statuses(trial.status(sample.status, excess)),
+        old.gram + features @ features.T,
+        old.cross + features @ sample.shifts.T,
+    )

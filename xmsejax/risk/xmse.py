@@ -1,0 +1,187 @@
+"""The excess MSE of an estimator over least squares, in the limit and at a finite sample size."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xmsejax._internal import checks
+from xmsejax._internal.arrays import Array, Eta, Index, Mask, Matrix, Scalar, Vector, compile_briefly, constant, host_or_compiled, namespace
+from xmsejax._internal.autodiff import differentiable_if
+from xmsejax._internal.display import Scalars
+from xmsejax._internal.module import Module
+from xmsejax.design import Design, check_limit, check_system
+from xmsejax.estimators.base import Estimator, check_estimator
+from xmsejax.kernels.base import Hyper
+from xmsejax.linalg.problems import Limit, Problem
+from xmsejax.risk.loss import check_weight, weighted
+from xmsejax.search.objective import Tuned
+from xmsejax.solver.implicit import sensitivity, sensitivity_error
+from xmsejax.status import HasStatus, Status, blank_if_failed, flag, flag_non_finite, is_converged, worst
+
+lazy from numpy.typing import ArrayLike
+
+# With a larger relative error in D, the tuning variance has fewer than three digits.
+_MAX_SENSITIVITY_ERROR = 1e-3
+# A kink is looked for across this share of θ. The slopes must explain all but the second share of the change,
+# give or take the third share of the shift, which is rounding.
+_KINK_STEP = 1e-7
+_KINK_SHARE = 1e-2
+_KINK_ROUNDING = 1e-9
+
+
+class XMSE(HasStatus, Scalars, Module):
+    """An estimator ``θ_ML + g(θ_ML, η)`` against least squares. A negative ``total`` favours it.
+
+    The rows of ``A``, ``B`` and ``D`` follow ``kernel.tuned``, in the units of ``hyper``. ``A`` and ``B``
+    are empty unless η minimises one cost. A weight ``W`` on the loss enters the numbers, not the matrices.
+    """
+
+    _shown = ("total", "squared_bias", "variance", "hpe_variance", "dropped", "hyper")
+
+    xbias: Vector
+    """XBias, the shift ``g``."""
+    xvar: Matrix
+    """XVar, ``∂g V`` plus its transpose."""
+    xvar_hpe: Matrix
+    """XVarHPE, ``g_η D V`` plus its transpose."""
+    A: Array
+    """The Hessian of the cost in η."""
+    B: Array
+    """The cost's mixed derivative in η and θ."""
+    D: Array
+    """``dη/dθ = −A⁻¹B``, with a zero row for a hyper-parameter on a bound."""
+    squared_bias: Scalar
+    """``‖XBias‖²``: what shrinking costs."""
+    variance: Scalar
+    """``Tr XVar``: the variance that shrinking saves, as a negative number."""
+    hpe_variance: Scalar
+    """``Tr XVarHPE``: what estimating the hyper-parameters costs."""
+    dropped: Scalar
+    """``Tr(J V Jᵀ)`` with ``J = ∂g + g_η D``, which the paper drops from the total. Its limit is zero."""
+    hyper: Hyper
+    status: Index
+
+    @property
+    def total(self) -> Scalar:
+        """The sum of the three components."""
+        return self.squared_bias + self.variance + self.hpe_variance
+
+
+def xmse_limit(
+    estimator: Estimator, theta0: ArrayLike, Sigma: ArrayLike, noise_var: ArrayLike = 1.0, *, weight: ArrayLike | None = None
+) -> XMSE:
+    """The XMSE (20): the limit of ``N² (MSE − MSE_ML)`` when ``ΦᵀΦ/N`` tends to ``Sigma``.
+
+    ``weight`` is a matrix ``W`` that makes the loss ``(θ − θ0)ᵀ W (θ − θ0)``.
+
+    >>> import numpy as np
+    >>> import xmsejax as xj
+    >>> ridge = xj.Regularized(xj.kernels.Ridge())
+    >>> print(f"{xj.xmse_limit(ridge, [1.0] * 5, np.eye(5)).total:.3f}")
+    -1.000
+    """
+    theta, gram, valid = check_limit(theta0, Sigma)
+    variance = checks.as_floats("noise_var", noise_var, 0)
+    loss, valid_weight = check_weight(weight, len(theta))
+    valid &= valid_weight & check_estimator(estimator) & checks.positive("noise_var", variance)
+    estimator, exists = estimator.in_the_limit(theta)
+    return jax.device_put(_limit(estimator.runs_on_host, estimator, theta, gram, variance, loss, valid & exists))
+
+
+def xmse_finite(estimator: Estimator, theta0: ArrayLike, design: Design, *, weight: ArrayLike | None = None) -> XMSE:
+    """The paper's approximate XMSE over N²: its first-order account of ``MSE − MSE_ML`` for this design.
+
+    It explains a difference but can miss its size by far; ``delta_mse`` measures it.
+    """
+    theta, valid = check_system(theta0, design, "the XMSE")
+    loss, valid_weight = check_weight(weight, design.order)
+    valid &= valid_weight & check_estimator(estimator)
+    return jax.device_put(_finite(estimator.runs_on_host, estimator, theta, design, loss, valid))
+
+
+@host_or_compiled
+def _limit(estimator: Estimator, theta0: Vector, Sigma: Matrix, noise_var: Scalar, weight: Matrix | None, valid: Mask) -> XMSE:
+    xp = namespace(Sigma)
+    R = xp.linalg.cholesky(xp.where(valid, (Sigma + Sigma.T) / 2, np.eye(len(Sigma)))).T
+    return _decompose(estimator, Limit(R, R @ theta0, noise_var, theta0), weight, flag(~valid, Status.INVALID_INPUT))
+
+
+@host_or_compiled
+def _finite(estimator: Estimator, theta0: Vector, design: Design, weight: Matrix | None, valid: Mask) -> XMSE:
+    status = worst(design.status, flag(~valid, Status.INVALID_INPUT))
+    return _decompose(estimator, design.noise_free(theta0), weight, status)
+
+
+class _Derivatives(Module):
+    eta: Eta
+    shift: Vector
+    in_theta: Matrix
+    """``∂g``, at fixed η."""
+    in_eta: Array
+    """``g_η``."""
+    A: Array
+    B: Array
+    D: Array | None
+    """Only if η is a formula. Otherwise it follows from A and B."""
+
+
+def _decompose(estimator: Estimator, data: Problem, weight: Matrix | None, status: Index) -> XMSE:
+    """Tune the estimator, and evaluate the one formula at the problem's least-squares estimate."""
+    xp = data.xp
+    tuned = estimator.tune(data)
+    status = worst(status, tuned.status)
+    if estimator.may_have_kinks:
+        status = worst(status, flag(~_is_smooth(*constant((estimator, data, tuned.eta))), Status.NOT_DIFFERENTIABLE))
+    estimator, data, weight = differentiable_if(is_converged(status), (estimator, data, weight))
+    found = _differentiate(estimator, data, tuned)
+    D = sensitivity(found.A, found.B, tuned.pinned) if found.D is None else found.D
+    if len(found.A) > 1:
+        is_noisy = sensitivity_error(found.A, tuned.pinned) > _MAX_SENSITIVITY_ERROR
+        status = worst(status, flag(is_noisy, Status.ILL_CONDITIONED))
+    V = data.covariance
+    through_eta = found.in_eta @ D
+    xvar, xvar_hpe = (part @ V + V @ part.T for part in (found.in_theta, through_eta))
+    J = xp.zeros_like(V) if isinstance(data, Limit) else found.in_theta + through_eta
+    variance, hpe_variance, dropped = (xp.trace(weighted(weight, each)) for each in (xvar, xvar_hpe, J @ V @ J.T))
+    squared_bias = found.shift @ weighted(weight, found.shift)
+    status = worst(status, flag_non_finite(xp.stack([squared_bias, variance, hpe_variance, dropped])))
+    hyper = estimator.named(data.order, found.eta)
+    return blank_if_failed(
+        XMSE(found.shift, xvar, xvar_hpe, found.A, found.B, D, squared_bias, variance, hpe_variance, dropped, hyper, status)
+    )
+
+
+@compile_briefly
+def _differentiate(estimator: Estimator, data: Problem, tuned: Tuned) -> _Derivatives:
+    eta = jnp.asarray(estimator.follow(data, tuned))
+    origin = jnp.zeros(data.order)
+
+    def shift_at(step: Vector, eta: Eta) -> tuple[Vector, Vector]:
+        shift = estimator.flat_shift(data.moved(step), eta)
+        return shift, shift
+
+    in_theta, shift = jax.jacfwd(shift_at, has_aux=True)(origin, eta)
+    nothing = jnp.zeros((0, data.order))
+    found = _Derivatives(eta, shift, in_theta, nothing.T, nothing[:, :0], nothing, nothing)
+    if not eta.size:
+        return found
+    in_eta, _ = jax.jacfwd(shift_at, 1, has_aux=True)(origin, eta)
+    if not estimator.minimises:
+        return found.replace(in_eta=in_eta, D=jax.jacrev(lambda step: estimator.follow(data.moved(step), tuned))(origin))
+    gradients = jax.grad(lambda eta, step: estimator.flat_cost(data.moved(step), eta), (0, 1))
+    A, B_transposed = jax.jacfwd(gradients)(eta, origin)
+    return found.replace(in_eta=in_eta, A=A, B=B_transposed.T, D=None)
+
+
+def _is_smooth(estimator: Estimator, data: Problem, eta: Eta) -> Mask:
+    """Whether the shift's derivative accounts for its change across a tiny step. Autodiff hides a kink."""
+    size = abs(data.theta_ml).max()
+    size = jnp.where(size > 0, size, jnp.sqrt(data.covariance.max()))
+    step = _KINK_STEP * size * jnp.linspace(1, 2, data.order)
+
+    def along(distance: Scalar) -> Vector:
+        return estimator.kinked_shift(data.moved(distance * step), eta)
+
+    (before, here, after), slopes = jax.vmap(lambda x: jax.jvp(along, (x,), (1.0,)))(jnp.array([-1.0, 0, 1]))
+    surprise = after - before - slopes[0] - slopes[2]
+    return abs(surprise).max() <= _KINK_SHARE * abs(slopes).max() + _KINK_ROUNDING * abs(here).max()

@@ -1,0 +1,105 @@
+"""From the promising nodes of a grid to the lowest minimum."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xmsejax._internal.arrays import EPSILON, Array, Eta, Index, Scalar, compile_briefly, concatenate, namespace, take
+from xmsejax.kernels import Free
+from xmsejax.search.coordinates import coordinates_of
+from xmsejax.search.objective import Objective, Tuned, search_status
+from xmsejax.solver import grid, newton
+from xmsejax.status import Status
+
+type Expand = Callable[[Eta, Eta, Index], newton.Expansion]
+"""``expand(x, units, datasets)``."""
+
+# The dense form is accurate at any scale, so Newton's method may follow a valley past the grid's end.
+_NEWTON_SPAN = math.log(1e60)
+# A search that stops unsettled at a worse condition than this has lost a valley to rounding.
+_VALLEY_CONDITION = 1e6
+# In the cost's units. A search that need not be precise aims at 1e-3 of the lowest, and this leaves a margin.
+_ENOUGH = 3e-5
+# Sums of well-conditioned terms still lose this many units of rounding.
+_BASE_ROUNDING = 16
+
+
+def descend(
+    ranges: tuple[Free, ...],
+    expand: Expand,
+    values: Array,
+    floors: Array,
+    start_at: Callable[[Index, Index], tuple[Eta, Eta]],
+    enough: Scalar,
+) -> Tuned:
+    """Newton's method for each column of ``values``. ``start_at(datasets, nodes)`` gives ``x`` and its units."""
+    xp = namespace(values, floors)
+    coordinates = coordinates_of(ranges)
+    count = values.shape[1]
+
+    def search(datasets: Index, nodes: Index) -> tuple[Scalar, Tuned]:
+        start, units = start_at(datasets, nodes)
+        low, high = coordinates.box(units, _NEWTON_SPAN)
+        goal = xp.broadcast_to(enough, (count,))[datasets]
+        end = newton.minimize(xp, lambda x, rows: expand(x, *rows), xp.clip(start, low, high), low, high, (units, datasets), goal)
+        value = end.here.value
+        pinned = (end.x <= low) | (end.x >= high)
+        # A valley that runs on until rounding hides it ends on a bound too: that of its most extreme shape.
+        lost = ~end.settled & ~pinned.any(axis=1) & (value.condition > _VALLEY_CONDITION) & (goal == 0)
+        extreme = xp.where(coordinates.is_scale, -1, abs(end.x)).argmax(axis=1, keepdims=True)
+        pinned |= lost[:, None] & (xp.arange(len(ranges)) == extreme)
+        status = search_status(pinned.any(axis=1), end.converged, value.cost, value.condition)
+        return value.cost, Tuned(coordinates.clip(coordinates.values(end.x, units)), pinned, status)
+
+    unknown = xp.full((count, len(ranges)), np.nan)
+    failure = Tuned(unknown, xp.ones(unknown.shape, bool), xp.full(count, Status.ILL_CONDITIONED.value, "int32"))
+    return grid.best_of(search, values, floors, failure)
+
+
+def descend_criterion(
+    objective: Objective, values: Array, floors: Array, start_at: Callable[[Index, Index], tuple[Eta, Eta]]
+) -> Tuned:
+    """``descend`` on a kernel's criterion. Differences compile nothing, but suit only a few rough values."""
+    if objective.precise or len(objective.ranges) > grid.MAX_GRID_DIMENSIONS:
+        return descend(objective.ranges, partial(_by_autodiff, objective), values, floors, start_at, np.zeros(()))
+    enough = _ENOUGH * objective.unit
+    return descend(objective.ranges, partial(_by_differences, objective), values, floors, start_at, enough)
+
+
+def _by_differences(objective: Objective, x: Eta, units: Eta, datasets: Index) -> newton.Expansion:
+    objective = objective.pick(datasets)
+    coordinates = coordinates_of(objective.ranges)
+
+    def value_at(x: Eta) -> newton.Value:
+        terms = objective.evaluate(coordinates.values(x, units))
+        cost = objective.usable_cost(terms)
+        condition = terms.condition
+        return newton.Value(cost, EPSILON * (condition + _BASE_ROUNDING) * abs(cost), condition)
+
+    return newton.by_differences(value_at, x, *coordinates.box(units, _NEWTON_SPAN))
+
+
+def _by_autodiff(objective: Objective, x: Eta, units: Eta, datasets: Index) -> newton.Expansion:
+    if namespace(objective, x) is jnp:
+        return jax.vmap(lambda x, units, dataset: _expand(objective.pick(dataset), x, units))(x, units, datasets)
+    rows = zip(datasets, x, units, strict=True)
+    return concatenate([take(_expand_for_host(objective.pick(dataset), *row), None) for dataset, *row in rows])
+
+
+def _expand(objective: Objective, x: Eta, units: Eta) -> newton.Expansion:
+    def value_at(x: Eta) -> newton.Value:
+        evaluation = objective.evaluate(coordinates_of(objective.ranges).values(x, units))
+        terms = evaluation.terms
+        slopes = jax.grad(objective.cost)(terms)
+        magnitude = sum(abs(slope * term) for slope, term in zip(slopes[:4], terms[:4], strict=True))
+        rounding = EPSILON * (evaluation.condition + _BASE_ROUNDING) * magnitude
+        return newton.Value(objective.usable_cost(evaluation), rounding, evaluation.condition)
+
+    return newton.by_autodiff(value_at, x)
+
+
+_expand_for_host = compile_briefly(_expand)

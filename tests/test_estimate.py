@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
+from xmsejax.estimators.problems import Moments, Statistics
+from xmsejax.estimators.rays import ray_along
 
 import xmsejax as xj
 from tests import oracles
 from tests.cases import NOISE_VAR, ORDER, PHI, SAMPLES, THETA0, Y, floats, regularized
 from xmsejax import kernels
 from xmsejax.criteria import CRITERIA
-from xmsejax.estimators.problems import Moments, Statistics
-from xmsejax.estimators.rays import ray_along
 
 SINUSOID = np.sin(0.7 * np.subtract.outer(np.arange(SAMPLES), np.arange(ORDER)))
 

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from xmsejax.estimators.problems import Statistics
 
 import xmsejax as xj
 from tests import oracles
 from xmsejax.estimators import batch, interpolation, lattice
-from xmsejax.estimators.problems import Statistics
 from xmsejax.kernels.ranges import DECAY
 from xmsejax.solver import line
 from xmsejax.solver.stencil import Stencil

@@ -19,9 +19,9 @@ from pandas.testing import assert_frame_equal
 import xmsejax as xj
 from tests.cases import NOISE_VAR, ORDER, THETA0, U, regularized
 from xmsejax._internal import progress
-from xmsejax.simulation import Job
+from xmsejax.risk.simulation import Job
+from xmsejax.risk.trial import Trial
 from xmsejax.studies import pieces, pools, study
-from xmsejax.trial import Trial
 
 ESTIMATORS = {"TC": regularized("TC", decay=0.7)}
 SYSTEMS = {"smooth": THETA0, "faint": 0.05 * THETA0[::-1]}

@@ -8,17 +8,15 @@ import jax
 
 jax.config.update("jax_enable_x64", True)
 
-from xmsejax import criteria, generators, kernels, plots, priors, semiparametric
-from xmsejax.agreement import Alignment, alignment
-from xmsejax.comparison import Comparison, compare
+from xmsejax import criteria, kernels, priors
 from xmsejax.criteria import Criterion, Terms
-from xmsejax.delta import DeltaMSE, delta_mse
 from xmsejax.design import Design, fir_regressors
 from xmsejax.estimators import (
     ML,
     Bayes,
     EmpiricalBayes,
     Estimate,
+    Estimator,
     Explicit,
     JamesStein,
     Minimize,
@@ -26,7 +24,21 @@ from xmsejax.estimators import (
     TuningFreeRidge,
     estimate,
 )
-from xmsejax.identification import (
+from xmsejax.kernels import Free
+from xmsejax.optimize.alpha import TunedAlpha, tune_alpha
+from xmsejax.risk.alignment import Alignment, alignment
+from xmsejax.risk.comparison import Comparison, compare
+from xmsejax.risk.delta import DeltaMSE, delta_mse
+from xmsejax.risk.loss import band_weight
+from xmsejax.risk.metrics import acc, fit_percent
+from xmsejax.risk.simulation import Simulation, simulate
+from xmsejax.risk.theorem1 import SampledTerms
+from xmsejax.risk.xmse import XMSE, xmse_finite, xmse_limit
+from xmsejax.status import Status
+lazy import xmsejax.generators as generators
+lazy import xmsejax.plots as plots
+lazy import xmsejax.semiparametric as semiparametric
+lazy from xmsejax.identification import (
     FrequencyResponse,
     Gain,
     Model,
@@ -35,17 +47,9 @@ from xmsejax.identification import (
     Validation,
     fit,
 )
-from xmsejax.kernels import Free
-from xmsejax.loss import band_weight
-from xmsejax.metrics import acc, fit_percent
-from xmsejax.simulation import Simulation, simulate
-from xmsejax.status import Status
-from xmsejax.studies import study
-from xmsejax.theorem1 import SampledTerms
-from xmsejax.tuning import TunedAlpha, tune_alpha
-from xmsejax.xmse import XMSE, xmse_finite, xmse_limit
+lazy from xmsejax.studies import study
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ML",
     "XMSE",
@@ -57,6 +61,7 @@ __all__ = [
     "Design",
     "EmpiricalBayes",
     "Estimate",
+    "Estimator",
     "Explicit",
     "Free",
     "FrequencyResponse",

@@ -83,7 +83,9 @@ def as_criterion(criterion: Criterion | Cost | str) -> Criterion:
     if isinstance(criterion, Criterion):
         return criterion
     if callable(criterion):
-        return next((known for known in CRITERIA.values() if unwrap(known.cost) is criterion), Criterion(criterion))
+        return next(
+            (known for known in CRITERIA.values() if unwrap(known.cost) is criterion), Criterion(criterion)
+        )
     if isinstance(criterion, str) and criterion.lower() in CRITERIA:
         return CRITERIA[criterion.lower()]
     raise ValueError(f"unknown criterion {criterion!r}: use one of {list(CRITERIA)} or a function")

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Index, Mask, Matrix, Scalar, Vector, batched, is_traced, namespace
@@ -11,8 +12,6 @@ from xmsejax._internal.module import Module
 from xmsejax.linalg.problems import Statistics
 from xmsejax.linalg.reduction import reduce_rows
 from xmsejax.status import Status, flag, worst
-
-lazy from numpy.typing import ArrayLike
 
 MAX_ENTRIES = 5 * 10**8
 

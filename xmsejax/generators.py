@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from xmsejax._internal import checks
-from xmsejax.agreement import unit_scale_matrix
 from xmsejax.design import Design
 from xmsejax.estimators import Regularized
 from xmsejax.kernels import SS, Kernel
-from xmsejax.xmse import xmse_finite
+from xmsejax.risk.alignment import unit_scale_matrix
+from xmsejax.risk.xmse import xmse_finite
 
 FAMILIES = ("random", "kernel", "positive")
 MAX_COUNT = 10**7

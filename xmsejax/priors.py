@@ -7,12 +7,11 @@ scale is in the units of θ, like a standard deviation, and is one number or one
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Mask
 from xmsejax._internal.module import Module
-
-lazy from numpy.typing import ArrayLike
 
 
 class Prior(Module):

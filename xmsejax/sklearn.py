@@ -3,18 +3,17 @@
 from typing import Self
 
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.extras import require
+from xmsejax.criteria import Cost, Criterion
 from xmsejax.design import check_regressors
 from xmsejax.estimators import Regularized
 from xmsejax.estimators.evidence import FEW_SPARE_ROWS, likeliest_noise_var, tuned_posterior
-from xmsejax.linalg.reduction import reduce_rows
-from xmsejax.criteria import Cost, Criterion
 from xmsejax.kernels import Kernel, Ridge
+from xmsejax.linalg.reduction import reduce_rows
 from xmsejax.status import Status
-
-lazy from numpy.typing import ArrayLike
 
 require("sklearn", "sklearn")
 

@@ -3,8 +3,8 @@
 import enum
 from functools import reduce
 
-from xmsejax._internal.autodiff import nan_unless
 from xmsejax._internal.arrays import Array, Index, Mask, namespace
+from xmsejax._internal.autodiff import nan_unless
 from xmsejax._internal.module import Module
 
 

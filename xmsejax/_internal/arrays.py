@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.extend.core import get_opaque_trace_state
-
 lazy from jaxtyping import Bool, Float, Int
 
 type Array = jax.Array | np.ndarray
@@ -78,7 +77,9 @@ def to_host[T](tree: T) -> T:
     """With NumPy arrays in place of JAX's, but for random keys."""
 
     def convert(leaf: Array) -> Array:
-        return leaf if isinstance(leaf, jax.Array) and not isinstance(leaf.dtype, np.dtype) else np.asarray(leaf)
+        return (
+            leaf if isinstance(leaf, jax.Array) and not isinstance(leaf.dtype, np.dtype) else np.asarray(leaf)
+        )
 
     return jax.tree.map(convert, tree)
 
@@ -172,7 +173,9 @@ def while_loop[T](xp: ModuleType, go_on: Callable[[T], Mask], step: Callable[[T]
 def iterate[T](xp: ModuleType, go_on: Callable[[T], Mask], step: Callable[[T], T], rows: T) -> T:
     """Step each row until its own ``go_on`` fails. The host steps only the rows that are still going."""
     if xp is jnp:
-        return jax.lax.while_loop(lambda old: go_on(old).any(), lambda old: select(go_on(old), step(old), old), rows)
+        return jax.lax.while_loop(
+            lambda old: go_on(old).any(), lambda old: select(go_on(old), step(old), old), rows
+        )
     while (going := go_on(rows)).all():
         rows = step(rows)
     rows = jax.tree.map(np.array, rows)
@@ -207,8 +210,14 @@ def each_row[T](xp: ModuleType, function: Callable[[Index], T], count: int, widt
     if count == 1:
         return function(np.arange(1))
     if xp is np:
-        return concatenate([function(np.arange(count)[first : first + width]) for first in range(0, count, width)])
-    return jax.lax.map(lambda index: take(function(index[None]), 0), jnp.arange(count), batch_size=None if on_cpu() else width)
+        return concatenate(
+            [function(np.arange(count)[first : first + width]) for first in range(0, count, width)]
+        )
+    return jax.lax.map(
+        lambda index: take(function(index[None]), 0),
+        jnp.arange(count),
+        batch_size=None if on_cpu() else width,
+    )
 
 
 def map_jax_function[T](function: Callable[..., T], rows: tuple, width: int) -> T:
@@ -217,7 +226,9 @@ def map_jax_function[T](function: Callable[..., T], rows: tuple, width: int) -> 
         return jax.vmap(function)(*rows)
     count = len(jax.tree.leaves(rows)[0])
     blocks = (np.minimum(np.arange(first, first + width), count - 1) for first in range(0, count, width))
-    return take(concatenate([to_host(_vmapped(function, take(rows, block))) for block in blocks]), slice(count))
+    return take(
+        concatenate([to_host(_vmapped(function, take(rows, block))) for block in blocks]), slice(count)
+    )
 
 
 @jax.jit

@@ -4,11 +4,10 @@ from typing import ClassVar
 
 import jax
 import numpy as np
+lazy import pandas as pd
 
 from xmsejax._internal.arrays import Index, is_traced
 from xmsejax.status import Status
-
-lazy import pandas as pd
 
 
 class Tabular:
@@ -25,12 +24,7 @@ class Tabular:
 
     def _is_single(self) -> bool:
         is_array = isinstance(self.status, jax.Array | np.ndarray | np.generic)
-        return (
-            is_array
-            and self.status.shape == ()
-            and self.status.dtype.kind == "i"
-            and not is_traced(self)
-        )
+        return is_array and self.status.shape == () and self.status.dtype.kind == "i" and not is_traced(self)
 
     def _require_single(self) -> None:
         if not self._is_single():

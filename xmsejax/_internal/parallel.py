@@ -8,14 +8,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 import jax
-
 lazy from threadpoolctl import ThreadpoolController
+
+from xmsejax._internal.arrays import is_eager
+from xmsejax._internal.progress import progress
 
 
 class Threads(ThreadPoolExecutor):
     """A pool whose tasks keep the caller's ``jax.default_device``, which belongs to one thread."""
 
-    def submit[**P, T](self, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> Future[T]:
+    def submit[**P, T](
+        self, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs
+    ) -> Future[T]:
         device = jax.config.jax_default_device
 
         def task() -> T:
@@ -51,3 +55,19 @@ def on_every_core[A, T](function: Callable[[A], T], tasks: Iterable[A]) -> Gener
                 pending.extend(pool.submit(function, task) for task in itertools.islice(tasks, 1))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_spans[T](title: str, run: Callable[[int, int], T], chunks: int, longest: int) -> Generator[T]:
+    """``run(first, stop)`` over spans of at most ``longest`` chunks, on every core. A trace takes one span."""
+    if not is_eager():
+        yield run(0, chunks)
+        return
+    span = min(longest, max(-(-chunks // usable_cores()), 2))
+
+    def task(first: int) -> T:
+        return jax.block_until_ready(run(first, min(first + span, chunks)))
+
+    with progress(title, chunks) as advance:
+        for result in on_every_core(task, range(0, chunks, span)):
+            yield result
+            advance(span)

@@ -5,10 +5,9 @@ import sys
 from typing import Annotated
 
 import jax
-import platformdirs
 import typer
 
-from xmsejax import __version__, _traces
+from xmsejax import __version__
 from xmsejax.cli.analyze import analyze
 from xmsejax.cli.cache import reuse_compilations
 from xmsejax.cli.fit import fit
@@ -45,8 +44,6 @@ def main() -> None:
     """Run the command, and report bad input in one line."""
     # Tracing makes many small objects, and collecting among them takes a tenth of a short run.
     gc.set_threshold(200_000)
-    if jax.config.jax_compilation_cache_dir is None:
-        _traces.folder = platformdirs.user_cache_path("xmsejax") / "traces"
     reuse_compilations()
     try:
         app()

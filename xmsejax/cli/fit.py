@@ -10,11 +10,11 @@ from typer import Argument, Option
 from xmsejax import ML, Gain, Model, Regularized, identification
 from xmsejax._internal.parallel import Threads
 from xmsejax.cli import options, output, saving
-from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.identification import report
 from xmsejax.identification.fitting import AUTO_KERNELS
 from xmsejax.plots import plot_model
 from xmsejax.readers.records import Choice, read_records
+from xmsejax.risk.comparison import LEAST_SQUARES
 
 _COLUMNS = "A name, or a number from 1; repeatable, or as a list such as 2,3 or 2-4."
 

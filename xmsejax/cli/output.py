@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from xmsejax.comparison import COMPONENTS
+from xmsejax.risk.comparison import COMPONENTS
 
 _XMSE_HEADINGS = dict(
     zip((*COMPONENTS, "xmse"), ("squared\nbias", "variance", "tuning\nvariance", "XMSE"), strict=True)

@@ -8,8 +8,8 @@ from typer import Option
 
 from xmsejax import Regularized, Status, delta_mse, tune_alpha
 from xmsejax.cli import options, output, problem, saving
-from xmsejax.comparison import LEAST_SQUARES
 from xmsejax.plots import plot_tuning
+from xmsejax.risk.comparison import LEAST_SQUARES
 
 
 def tune(

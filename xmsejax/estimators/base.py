@@ -60,7 +60,9 @@ class Estimator(Module):
 
     def cost(self, data: Problem, eta: Tree) -> Scalar:
         """The number whose global minimum within ``bounds`` gives η. In ``xmse_limit`` the noise is zero."""
-        raise NotImplementedError(f"{type(self).__name__} has bounds, so it must define cost(self, data, eta)")
+        raise NotImplementedError(
+            f"{type(self).__name__} has bounds, so it must define cost(self, data, eta)"
+        )
 
     # The package calls the members below, in which η is a flat vector. They follow from those above, and an
     # estimator overrides them only to be faster or more accurate.
@@ -127,7 +129,11 @@ class Estimator(Module):
         """η again, now with its derivatives in the data and the estimator."""
         if not self.minimises:
             return self._formula(data)
-        return implicit.argmin(_flat_cost, tuned.eta, tuned.pinned, (self, data)) if is_traced((self, data)) else tuned.eta
+        return (
+            implicit.argmin(_flat_cost, tuned.eta, tuned.pinned, (self, data))
+            if is_traced((self, data))
+            else tuned.eta
+        )
 
     def flat_shift(self, data: Problem, eta: Eta) -> Vector:
         """The shift; in the limit, its part of first order in the noise variance."""

@@ -31,7 +31,9 @@ class Bayes(Estimator):
     seed: int = static()
     tolerance: float = static()
 
-    def __init__(self, log_prior: Callable[..., Scalar], *, points: int = 4096, seed: int = 0, tolerance: float = 0.1) -> None:
+    def __init__(
+        self, log_prior: Callable[..., Scalar], *, points: int = 4096, seed: int = 0, tolerance: float = 0.1
+    ) -> None:
         checks.positive("tolerance", checks.as_floats("tolerance", tolerance, 0))
         self.log_prior = as_pytree("log_prior", log_prior)
         self.points = checks.as_count("points", points, 256, 2**20)
@@ -127,11 +129,23 @@ class EmpiricalBayes(Bayes):
     rule: Callable[..., Tree]
     uses_covariance: bool = static()
 
-    def __init__(self, log_prior: Callable[..., Scalar], rule: Callable[..., Tree], *, points: int = 4096, seed: int = 0, tolerance: float = 0.1) -> None:
+    def __init__(
+        self,
+        log_prior: Callable[..., Scalar],
+        rule: Callable[..., Tree],
+        *,
+        points: int = 4096,
+        seed: int = 0,
+        tolerance: float = 0.1,
+    ) -> None:
         super().__init__(log_prior, points=points, seed=seed, tolerance=tolerance)
         self.rule = as_pytree("rule", rule)
         self.uses_covariance = needs_more(rule, 1)
-        if not self.minimises and list(inspect.signature(rule).parameters)[1:2] == ["eta"] and self.uses_covariance:
+        if (
+            not self.minimises
+            and list(inspect.signature(rule).parameters)[1:2] == ["eta"]
+            and self.uses_covariance
+        ):
             raise ValueError("a rule that takes eta is a cost: pass Minimize(cost, Free(low, high))")
 
     def _log_prior(self, theta: Vector, eta: Tree) -> Scalar:

@@ -1,6 +1,7 @@
 """Apply an estimator to data."""
 
 import jax
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Index, Mask, Scalar, Vector, batched, host_or_compiled, is_traced
@@ -16,8 +17,6 @@ from xmsejax.linalg.problems import Statistics
 from xmsejax.linalg.reduction import reduce_rows
 from xmsejax.status import HasStatus, Status, blank_if_failed, flag, flag_non_finite, is_converged, worst
 
-lazy from numpy.typing import ArrayLike
-
 
 class Estimate(HasStatus, Scalars, Module):
     """The estimate, every hyper-parameter by name, and the noise variance that was given or estimated."""
@@ -32,7 +31,9 @@ class Estimate(HasStatus, Scalars, Module):
     """For a posterior mean found numerically, its error in posterior standard deviations. Otherwise 0."""
 
 
-def estimate(estimator: Estimator, Phi: ArrayLike, y: ArrayLike, noise_var: ArrayLike | None = None) -> Estimate:
+def estimate(
+    estimator: Estimator, Phi: ArrayLike, y: ArrayLike, noise_var: ArrayLike | None = None
+) -> Estimate:
     """Estimate θ in ``y = Phi θ + noise``.
 
     Without ``noise_var``, it is the least-squares residual energy over ``N − rank`` (Remark 3). If that leaves
@@ -57,7 +58,9 @@ def estimate(estimator: Estimator, Phi: ArrayLike, y: ArrayLike, noise_var: Arra
         valid &= checks.positive("noise_var", data.noise_var)
     elif rows <= order and not isinstance(estimator, ML):
         if estimator.needs_full_rank or is_traced((estimator, data)):
-            raise ValueError(f"give noise_var: estimating it needs more rows ({rows}) than parameters ({order})")
+            raise ValueError(
+                f"give noise_var: estimating it needs more rows ({rows}) than parameters ({order})"
+            )
         if rank == rows:
             data = data.replace(noise_var=likeliest_noise_var(estimator, data))  # type: ignore[arg-type]
     if estimator.needs_full_rank:

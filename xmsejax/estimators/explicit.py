@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Eta, Mask, Scalar, Vector
@@ -14,8 +15,6 @@ from xmsejax.linalg.problems import Problem, Statistics
 from xmsejax.search.interpolation import Solutions
 from xmsejax.search.objective import Tuned
 from xmsejax.status import Status, flag
-
-lazy from numpy.typing import ArrayLike
 
 
 class _Formula(Estimator):

@@ -10,12 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
+lazy from scipy import special
+lazy from scipy.stats import qmc
 
 from xmsejax._internal.autodiff import borrow_derivative
 from xmsejax._internal.module import Module
-
-lazy from scipy import special
-lazy from scipy.stats import qmc
 
 # The scatter between independent groups of points measures the error.
 GROUPS = 8
@@ -56,7 +55,9 @@ def sampled_shift(
     """By importance sampling around a variational fit, for the likelihood ``N(theta, root rootᵀ)``."""
     points = _points(len(theta), count, seed)
     fixed_theta, fixed_root = jax.lax.stop_gradient((theta, root))
-    fit = jax.lax.stop_gradient(_fit_gaussian(lambda x: log_prior(fixed_theta + fixed_root @ x), points.gaussian))
+    fit = jax.lax.stop_gradient(
+        _fit_gaussian(lambda x: log_prior(fixed_theta + fixed_root @ x), points.gaussian)
+    )
     spread = fit.spread
     # The points move as the fit would, so that derivatives are exact for a Gaussian prior, however stiff.
     slope = jax.grad(lambda x: log_prior(theta + root @ x))

@@ -6,9 +6,25 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Array, Eta, Index, Mask, Matrix, Scalar, Vector, batched, constant, each_row, is_traced, namespace, on_cpu, take
+from xmsejax._internal.arrays import (
+    Array,
+    Eta,
+    Index,
+    Mask,
+    Matrix,
+    Scalar,
+    Vector,
+    batched,
+    constant,
+    each_row,
+    is_traced,
+    namespace,
+    on_cpu,
+    take,
+)
 from xmsejax._internal.autodiff import borrow_derivative, differentiable_if
 from xmsejax.criteria import Cost, Criterion, as_criterion
 from xmsejax.estimators.base import Estimator
@@ -21,8 +37,6 @@ from xmsejax.search.lattice import pilots, suits_lattice
 from xmsejax.search.objective import Objective, Tuned, tunes_only_scale
 from xmsejax.search.tuning import tune
 from xmsejax.status import Status, flag
-
-lazy from numpy.typing import ArrayLike
 
 LOG_ALPHAS = np.arange(-3.0, 2.0)
 # In units of least squares' MSE. Stein's estimate is noisy, so leaving alpha = 1 has a price.
@@ -53,7 +67,9 @@ class Regularized(Estimator):
     def __new__(cls, kernel: object = None, criterion: object = None, alpha: object = None) -> Self:
         return super().__new__(_AlphaAverage if isinstance(alpha, str) else cls)  # type: ignore[arg-type]
 
-    def __init__(self, kernel: Kernel, criterion: Criterion | Cost | str = "eb", alpha: ArrayLike | str = 1.0) -> None:
+    def __init__(
+        self, kernel: Kernel, criterion: Criterion | Cost | str = "eb", alpha: ArrayLike | str = 1.0
+    ) -> None:
         check_kernel(kernel)
         if isinstance(alpha, str) and alpha.lower() != "auto":
             raise ValueError(f'alpha must be a positive number or "auto", got {alpha!r}')
@@ -129,7 +145,9 @@ class Regularized(Estimator):
 
     def _average(self, function: Callable[[Matrix], Vector], order: int, eta: Eta) -> Vector:
         weights, priors = self.priors(order, eta)
-        return weights @ each_row(namespace(priors), lambda row: function(priors[row[0]])[None], len(weights), 1)
+        return weights @ each_row(
+            namespace(priors), lambda row: function(priors[row[0]])[None], len(weights), 1
+        )
 
     def estimate(self, data: Statistics, eta: Eta, rank: Index) -> tuple[Vector, Scalar, Index]:
         """It needs no least-squares estimate, and so no full rank."""
@@ -148,7 +166,9 @@ class Regularized(Estimator):
 
     def shift_each(self, datasets: Statistics, eta: Eta) -> Vector:
         unit_vectors = datasets.replace(z=np.eye(datasets.order))
-        return datasets.z @ self._average(batched(lambda P: Dense(unit_vectors, P).shift.ravel()), datasets.order, eta).reshape(datasets.R.shape)
+        return datasets.z @ self._average(
+            batched(lambda P: Dense(unit_vectors, P).shift.ravel()), datasets.order, eta
+        ).reshape(datasets.R.shape)
 
     def is_cheap(self, order: int) -> bool:
         return tunes_only_scale(self.kernel, order)
@@ -170,7 +190,9 @@ def _by_shift(estimator: Regularized, data: Statistics, eta: Eta, theta: Vector)
 
 def _by_prior(estimator: Regularized, data: Statistics, eta: Eta, theta: Vector) -> Vector:
     """θ as ``P Rᵀ M⁻¹ z/σ²``, at any rank. Where that cancels, the derivative is NaN and not wrong."""
-    twin = estimator._average(lambda P: P @ (Dense(data, P).misfit @ data.R) / data.noise_var, data.order, eta)
+    twin = estimator._average(
+        lambda P: P @ (Dense(data, P).misfit @ data.R) / data.noise_var, data.order, eta
+    )
     return twin * jnp.where(abs(twin - theta).max() <= _TWIN_TOLERANCE * abs(theta).max(), 1.0, jnp.nan)
 
 
@@ -232,7 +254,7 @@ class _AlphaAverage(Regularized):
         def follow_member(alpha: Scalar, eta: Eta, pinned: Mask) -> Eta:
             return self.with_alpha(alpha).follow(data, Tuned(eta, pinned, tuned.status))
 
-        members = jax.vmap(follow_member)(np.exp(LOG_ALPHAS), members, pinned)
+        members = jax.vmap(follow_member)(jnp.exp(LOG_ALPHAS), members, pinned)
         kernel, data, moving = differentiable_if(~unknown[0], (self.kernel, data, members))
         risks = jax.vmap(lambda eta: evaluate(data, kernel.at(data.order, eta)).relative_risk)(moving)
         twin = jnp.where(unknown, 0.0, _weigh(risks[:, None])[:, 0])
@@ -270,4 +292,6 @@ def _weigh(risks: Array) -> Array:
 
 
 def _status(statuses: Index, weights: Array) -> Index:
-    return namespace(statuses, weights).where(weights < _NEGLIGIBLE_WEIGHT, 0, _by_alpha(statuses)).max(axis=0)
+    return (
+        namespace(statuses, weights).where(weights < _NEGLIGIBLE_WEIGHT, 0, _by_alpha(statuses)).max(axis=0)
+    )

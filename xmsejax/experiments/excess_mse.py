@@ -14,10 +14,10 @@ from xmsejax.design import Design
 from xmsejax.estimators import ML, Regularized
 from xmsejax.experiments import published
 from xmsejax.kernels import SS
-from xmsejax.metrics import acc
-from xmsejax.sampling import as_key
-from xmsejax.simulation import simulate
-from xmsejax.xmse import xmse_finite, xmse_limit
+from xmsejax.risk.metrics import acc
+from xmsejax.risk.sampling import as_key
+from xmsejax.risk.simulation import simulate
+from xmsejax.risk.xmse import xmse_finite, xmse_limit
 
 ORDER = 20
 SAMPLES = 50

@@ -8,7 +8,7 @@ import numpy as np
 
 from xmsejax._internal import checks
 from xmsejax.estimators import ML, Estimator, Regularized
-from xmsejax.estimators.kinds import check_estimator
+from xmsejax.estimators.base import check_estimator
 from xmsejax.identification.excitation import describe_steps
 from xmsejax.identification.model import Model
 from xmsejax.identification.order import ORDERS, choose_order

@@ -15,8 +15,8 @@ from xmsejax.estimators.regularizers import as_shrinker
 from xmsejax.estimators.scale_search import Tuned
 from xmsejax.identification.solution import Solution
 from xmsejax.kernels import Fixed
-from xmsejax.loss import weighted
-from xmsejax.xmse import decompose
+from xmsejax.risk.loss import weighted
+from xmsejax.risk.xmse import decompose
 
 # Records are redrawn a batch at a time, until the spread is as precise as this many plain draws make it.
 _WORTH, _MAX_DRAWS = 512, 128

@@ -8,6 +8,7 @@ import numpy as np
 lazy import pandas as pd
 
 from xmsejax._internal import checks
+from xmsejax._internal.arrays import is_traced
 from xmsejax.identification.indexes import Spacing, match_rows
 from xmsejax.identification.timeline import spread
 
@@ -136,9 +137,9 @@ def _common_spacing(name: str, found: Spacing | None, expected: Spacing | None) 
 
 
 def _one_record(label: str, values: Any, symbol: str, like: Signals | None) -> Signals:
-    if isinstance(values, list | tuple) and values and checks.is_traced(values[0]):
+    if isinstance(values, list | tuple) and values and is_traced(values[0]):
         values = values[0]
-    if not isinstance(values, list | tuple) and checks.is_traced(values):
+    if not isinstance(values, list | tuple) and is_traced(values):
         raise ValueError(f"{label} is traced, but records are fitted on the host; under jit, use estimate")
     names = None
     if is_pandas(values):

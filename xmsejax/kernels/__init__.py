@@ -5,9 +5,9 @@ k and l run from 1 to n, and m = max(k, l).
 """
 
 from xmsejax.kernels.base import Kernel, Sum
-from xmsejax.kernels.elementary import Custom
-from xmsejax.kernels.catalog import CS, DC, DI, HF, SE, SS, TC, Diagonal, Fixed, Ridge
 from xmsejax.kernels.blocks import BlockDiagonal, TwoSided
+from xmsejax.kernels.catalog import CS, DC, DI, HF, SE, SS, TC, Diagonal, Fixed, Ridge
+from xmsejax.kernels.elementary import Custom
 from xmsejax.kernels.ranges import CORRELATION, DECAY, LENGTH, Free
 
 __all__ = [

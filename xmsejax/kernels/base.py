@@ -6,13 +6,12 @@ from functools import reduce
 from operator import add, and_
 
 import jax
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Eta, Mask, Matrix
 from xmsejax._internal.module import Module
 from xmsejax.kernels.ranges import Free
-
-lazy from numpy.typing import ArrayLike
 
 type Hyper = dict[str, Array]
 

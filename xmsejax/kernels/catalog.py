@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Mask, Matrix, barrier, namespace
 from xmsejax._internal.functions import portable
 from xmsejax.kernels.elementary import Elementary, Setting
 from xmsejax.kernels.ranges import CORRELATION, DECAY, LENGTH
-
-lazy from numpy.typing import ArrayLike
 
 
 def _to_the_later(decay: Array, k: Array, l: Array) -> Matrix:

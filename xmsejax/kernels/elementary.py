@@ -6,6 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Mask, Matrix, map_jax_function, namespace
@@ -13,8 +14,6 @@ from xmsejax._internal.functions import as_pytree, is_portable
 from xmsejax._internal.module import static
 from xmsejax.kernels.base import Hyper, Kernel
 from xmsejax.kernels.ranges import SCALE, Free
-
-lazy from numpy.typing import ArrayLike
 
 type Setting = ArrayLike | Free | None
 """A number fixes a hyper-parameter, a ``Free`` bounds it, and None tunes it over its default range."""
@@ -67,7 +66,9 @@ class Elementary(Kernel):
         shape = {name: xp.asarray(value) for name, value in hyper.items() if name != "scale"}
         if is_portable(self.entry):
             index = np.arange(1, order + 1)
-            entries = self.entry(index[:, None], index[None], **{k: v[..., None, None] for k, v in shape.items()})
+            entries = self.entry(
+                index[:, None], index[None], **{k: v[..., None, None] for k, v in shape.items()}
+            )
         else:
             entries = self._own_entries(order, shape)
         if entries.shape[-2:] != (order, order):
@@ -84,7 +85,11 @@ class Elementary(Kernel):
         return entries.reshape(batch + entries.shape[1:])
 
     def __repr__(self) -> str:
-        given = [f"{name}={value}" for name, value in self.parameters.items() if value is not dict(self.domains)[name]]
+        given = [
+            f"{name}={value}"
+            for name, value in self.parameters.items()
+            if value is not dict(self.domains)[name]
+        ]
         return f"{type(self).__name__}({', '.join(given)})"
 
 

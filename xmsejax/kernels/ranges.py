@@ -92,7 +92,9 @@ class Free:
 
     def check(self, name: str, value: Array) -> Mask:
         """Raise unless a concrete value lies in the domain; return whether a traced one does."""
-        return checks.require(self.axis.admits(value).all(), lambda: f"{name} must lie in {self.axis}, got {value}")
+        return checks.require(
+            self.axis.admits(value).all(), lambda: f"{name} must lie in {self.axis}, got {value}"
+        )
 
     def within(self, name: str, default: Free) -> Free:
         """These bounds on ``default``'s axis. An end of the domain stands for ``default``'s end."""

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import linalg as jax_linalg
+lazy from scipy.linalg import lapack
 
 from xmsejax._internal.arrays import Array, Matrix, Scalar, Vector, is_traced, namespace
-
-lazy from scipy.linalg import lapack
 
 
 def cholesky(matrix: Matrix) -> Matrix:
@@ -70,7 +69,9 @@ class Factorised:
     def condition(self, rounding_scales: Vector) -> Scalar:
         """``Σ s² (M⁻¹)ᵢᵢ``. If no one has asked for the inverse, the pivots give a lower bound."""
         known = "inverse_diagonal" in vars(self)
-        return (rounding_scales * (self.inverse_diagonal if known else diagonal(self.factor) ** -2)).sum(axis=-1)
+        return (rounding_scales * (self.inverse_diagonal if known else diagonal(self.factor) ** -2)).sum(
+            axis=-1
+        )
 
     def solve(self, right: Vector) -> Vector:
         xp = namespace(self.matrix, right)
@@ -95,7 +96,9 @@ def _logdet(matrix: Matrix, factor: Matrix) -> Scalar:
 
 @jax.custom_jvp
 def _inverse(matrix: Matrix, factor: Matrix) -> Matrix:
-    half = jax_linalg.solve_triangular(factor, jnp.broadcast_to(jnp.eye(factor.shape[-1]), factor.shape), lower=True)
+    half = jax_linalg.solve_triangular(
+        factor, jnp.broadcast_to(jnp.eye(factor.shape[-1]), factor.shape), lower=True
+    )
     return half.mT @ half
 
 

@@ -144,7 +144,9 @@ def prior_root(P: Matrix, R: Matrix) -> Matrix:
         lift, _ = attempt
         return 10 * lift, cholesky(xp.where(np.eye(len(P), dtype=bool), 1 + lift, correlations))
 
-    _, factor = while_loop(xp, has_failed, factorise, (np.asarray(rounding_lift(len(P))), np.full(P.shape, np.nan)))
+    _, factor = while_loop(
+        xp, has_failed, factorise, (np.asarray(rounding_lift(len(P))), np.full(P.shape, np.nan))
+    )
     return sizes[:, None] * factor[xp.argsort(ranking)]
 
 

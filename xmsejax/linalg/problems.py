@@ -52,7 +52,9 @@ class Problem(Module):
         """Some of the datasets. None makes a batch of one. Datasets may share their other numbers."""
         xp = namespace(self, index)
         own = {name: value for name, value in vars(self).items() if name in ("z", "rss", "noise_var")}
-        return self.replace(**{name: xp.asarray(value)[index] for name, value in own.items() if np.ndim(value)})
+        return self.replace(
+            **{name: xp.asarray(value)[index] for name, value in own.items() if np.ndim(value)}
+        )
 
 
 class Statistics(Problem):

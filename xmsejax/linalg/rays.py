@@ -160,7 +160,11 @@ class _ScaledLimit(Evaluation):
 
 def ray_along(problem: Problem, K: Matrix) -> Ray:
     """For a batch of kernels ``K`` and a batch of datasets."""
-    return SpectralRay(Spectrum.of(problem.R, K), problem) if isinstance(problem, Statistics) else LimitRay(problem, K)
+    return (
+        SpectralRay(Spectrum.of(problem.R, K), problem)
+        if isinstance(problem, Statistics)
+        else LimitRay(problem, K)
+    )
 
 
 def faint_signal(problem: Problem) -> Scalar:

@@ -73,7 +73,9 @@ def _reveal_rank(triangle: Matrix) -> tuple[Matrix, Index, Matrix]:
         Q, upper = xp.linalg.qr(rotated)
         # What is left of a dependent column is rounding, which a steep kernel would take for signal.
         is_real = abs(upper[:, :-1]) > RANK_TOLERANCE * strengths[0] * lengths
-        outside = xp.sqrt(triangle[-1, -1] ** 2 + xp.where(excited, 0.0, (U.T @ triangle[:-1, -1]) ** 2).sum())
+        outside = xp.sqrt(
+            triangle[-1, -1] ** 2 + xp.where(excited, 0.0, (U.T @ triangle[:-1, -1]) ** 2).sum()
+        )
         z = xp.where(xp.arange(len(R)) == excited.sum(), outside, upper[:, -1])
         rows = xp.column_stack([xp.where(is_real, upper[:, :-1], 0.0), z])
         basis = (directions / lengths).T / xp.where(excited, strengths, np.inf)[None] @ Q

@@ -4,9 +4,22 @@ from functools import cache
 
 import jax
 import numpy as np
+lazy import optax
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Array, Index, Mask, Scalar, each_row, host_or_compiled, is_eager, namespace, select, while_loop
+from xmsejax._internal.arrays import (
+    Array,
+    Index,
+    Mask,
+    Scalar,
+    each_row,
+    host_or_compiled,
+    is_eager,
+    namespace,
+    select,
+    while_loop,
+)
 from xmsejax._internal.autodiff import refuse_derivatives
 from xmsejax._internal.display import Scalars
 from xmsejax._internal.module import Module, static
@@ -20,9 +33,6 @@ from xmsejax.risk.sampling import Key
 from xmsejax.risk.trial import Trial
 from xmsejax.risk.xmse import xmse_finite, xmse_limit
 from xmsejax.status import HasStatus, Status, blank_if_failed, flag, is_converged, worst
-
-lazy import optax
-lazy from numpy.typing import ArrayLike
 
 # The step in log alpha below which each objective has no more to tell.
 TOLERANCES = {"delta_mse": 1e-2, "xmse_finite": 1e-6, "xmse_limit": 1e-6}
@@ -158,7 +168,9 @@ def _tune(goal: _Goal, grid: Array) -> TunedAlpha:
     never_wins = at_floor & (end.best.value >= 0)
     path = xp.exp(end.path)
     path_values = end.path_values * unit
-    result = TunedAlpha(path[-1], path_values[-1], status, never_wins, path, path_values, xp.exp(grid), values)
+    result = TunedAlpha(
+        path[-1], path_values[-1], status, never_wins, path, path_values, xp.exp(grid), values
+    )
     return blank_if_failed(result).replace(least_squares_is_best=never_wins)
 
 
@@ -184,7 +196,9 @@ class _Descent(Module):
 @jax.jit
 def _propose(goal: _Goal, point: _Point, memory: Tree) -> tuple[Scalar, Tree]:
     optimizer = optax.with_extra_args_support(goal.optimizer)
-    return optimizer.update(point.slope, memory, point.x, value=point.value, grad=point.slope, value_fn=goal.value)
+    return optimizer.update(
+        point.slope, memory, point.x, value=point.value, grad=point.slope, value_fn=goal.value
+    )
 
 
 def _descend(goal: _Goal, start: Scalar, low: Scalar, high: Scalar) -> _Descent:
@@ -194,7 +208,9 @@ def _descend(goal: _Goal, start: Scalar, low: Scalar, high: Scalar) -> _Descent:
     def step(old: _Descent) -> _Descent:
         (value, status), slope = goal.evaluate_with_slope(old.trial)
         tried = _Point(old.trial, value, slope, status)
-        best, loser = select((value < old.best.value) | (old.taken == 0), (tried, old.best.x), (old.best, tried.x))
+        best, loser = select(
+            (value < old.best.value) | (old.taken == 0), (tried, old.best.x), (old.best, tried.x)
+        )
         low = xp.where(loser < best.x, loser, old.low)
         high = xp.where(loser > best.x, loser, old.high)
         update, memory = _propose(goal, best, old.memory)
@@ -212,5 +228,7 @@ def _descend(goal: _Goal, start: Scalar, low: Scalar, high: Scalar) -> _Descent:
 
     unknown = _Point(start, np.zeros(()), np.zeros(()), flag(False, Status.OK))
     blank = np.zeros(goal.steps + 1)
-    first = _Descent(unknown, start, low, high, goal.optimizer.init(start), blank, blank, np.asarray(0), np.False_)
+    first = _Descent(
+        unknown, start, low, high, goal.optimizer.init(start), blank, blank, np.asarray(0), np.False_
+    )
     return while_loop(xp, lambda state: ~state.done & (state.taken <= goal.steps), step, first)

@@ -3,8 +3,8 @@
 import numpy as np
 lazy from matplotlib.axes import Axes
 
-from xmsejax.comparison import Comparison
 from xmsejax.plots._axes import check_result, or_new
+from xmsejax.risk.comparison import Comparison
 
 _COMPONENT_LABELS = {
     "squared_bias": "squared bias",

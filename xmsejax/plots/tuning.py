@@ -3,8 +3,8 @@
 import numpy as np
 lazy from matplotlib.axes import Axes
 
+from xmsejax.optimize.alpha import TunedAlpha
 from xmsejax.plots._axes import check_result, or_new
-from xmsejax.tuning import TunedAlpha
 
 
 def plot_tuning(tuned: TunedAlpha, axes: Axes | None = None, *, mse_ml: float | None = None) -> Axes:

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Index, Mask, Matrix, Scalar, Vector, host_or_compiled, namespace
@@ -12,8 +13,6 @@ from xmsejax.kernels.base import Kernel, check_kernel
 from xmsejax.linalg.cholesky import Factorised
 from xmsejax.linalg.evaluation import DOUBTFUL_CONDITION
 from xmsejax.status import HasStatus, Status, blank_if_failed, flag, worst
-
-lazy from numpy.typing import ArrayLike
 
 
 class Alignment(HasStatus, Scalars, Module):

@@ -6,7 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.arrays import Array, Eta, Index, Scalar, Vector, host_is_open, host_or_compiled, namespace, on_cpu, to_host
+from xmsejax._internal.arrays import (
+    Array,
+    Eta,
+    Index,
+    Scalar,
+    Vector,
+    host_is_open,
+    host_or_compiled,
+    namespace,
+    on_cpu,
+    to_host,
+)
 from xmsejax._internal.module import Module, static
 from xmsejax.estimators.base import Estimator, Tree
 from xmsejax.linalg.rays import column_sum
@@ -97,7 +108,9 @@ def _run_chunk(job: Job, chunk: Index, blocks: Array) -> tuple[Totals, Draws]:
     trial = job.trial
     design = trial.design
     spare_rows = design.n_samples - design.order if trial.needs_rss or job.keep else None
-    normal, chi_square = map(xp.asarray, draw_noise(trial.key, chunk * len(blocks), len(blocks), design.order, spare_rows))
+    normal, chi_square = map(
+        xp.asarray, draw_noise(trial.key, chunk * len(blocks), len(blocks), design.order, spare_rows)
+    )
     wanted = chunk * len(chi_square) + xp.arange(len(chi_square)) < job.replications
     if xp is np:
         normal, chi_square, wanted = (each[..., : wanted.sum()] for each in (normal, chi_square, wanted))
@@ -130,4 +143,6 @@ def run(job: Job, first: Index | int, stop: Index | int, blocks: int) -> Totals:
 def _run_in_a_loop(job: Job, first: Index, stop: Index, blocks: int) -> Totals:
     terms = None if job.held is None else TermSums.zero(job.trial.design.order)
     zero = Totals(jnp.zeros(4), jnp.zeros(len(Status), int), terms)
-    return jax.lax.fori_loop(first, stop, lambda chunk, totals: add([totals, run_chunk(job, chunk, blocks)[0]]), zero)
+    return jax.lax.fori_loop(
+        first, stop, lambda chunk, totals: add([totals, run_chunk(job, chunk, blocks)[0]]), zero
+    )

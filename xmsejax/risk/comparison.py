@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+lazy import pandas as pd
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.parallel import on_every_core
 from xmsejax._internal.progress import progress
-from xmsejax.delta import delta_mse
 from xmsejax.design import Design
 from xmsejax.estimators import Estimator
+from xmsejax.risk.delta import delta_mse
+from xmsejax.risk.xmse import xmse_finite
 from xmsejax.status import Status
-from xmsejax.xmse import xmse_finite
-
-lazy import pandas as pd
-lazy from numpy.typing import ArrayLike
 
 LEAST_SQUARES = "least squares"
 COMPONENTS = ("squared_bias", "variance", "hpe_variance")

@@ -2,11 +2,10 @@
 
 import jax
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Mask, Matrix, namespace
-
-lazy from numpy.typing import ArrayLike
 
 
 def check_weight(weight: ArrayLike | None, order: int) -> tuple[Matrix | None, Mask]:

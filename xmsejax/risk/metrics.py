@@ -1,11 +1,10 @@
 """The paper's scores."""
 
 import jax
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Scalar, Vector, batched, namespace
-
-lazy from numpy.typing import ArrayLike
 
 
 @batched

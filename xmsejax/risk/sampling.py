@@ -31,7 +31,9 @@ def as_key(key: Key) -> jax.Array:
     else:
         raise ValueError(f"key must be one jax.random key or a non-negative integer seed, got {key!r:.60}")
     if "rbg" in str(jax.random.key_impl(typed)):
-        raise ValueError("an rbg key's draws would depend on the chunk size: give an integer or a threefry key")
+        raise ValueError(
+            "an rbg key's draws would depend on the chunk size: give an integer or a threefry key"
+        )
     return typed
 
 
@@ -46,7 +48,9 @@ def draw_noise(
         normal = jax.random.normal(normal_key, (order, BLOCK))
         if spare_rows is None:
             return normal, jnp.zeros(BLOCK)
-        return normal, jnp.where(spare_rows > 0, jax.random.chisquare(rss_key, jnp.maximum(spare_rows, 1), (BLOCK,)), 0)
+        return normal, jnp.where(
+            spare_rows > 0, jax.random.chisquare(rss_key, jnp.maximum(spare_rows, 1), (BLOCK,)), 0
+        )
 
     normal, chi_square = jax.vmap(draw_block, out_axes=(1, 0))(first_block + jnp.arange(blocks))
     # Without the barrier, XLA repeats the inverse error function for each use of the noise.

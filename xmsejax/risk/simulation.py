@@ -1,17 +1,27 @@
 """Monte Carlo of an estimator against least squares, on the same draws and in bounded memory."""
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Index, Scalar, Vector, concatenate, host_or_compiled, is_eager, namespace, take, to_host
+from xmsejax._internal.arrays import (
+    Index,
+    Scalar,
+    Vector,
+    concatenate,
+    host_or_compiled,
+    is_eager,
+    namespace,
+    take,
+    to_host,
+)
 from xmsejax._internal.autodiff import nan_unless, refuse_derivatives
 from xmsejax._internal.display import Scalars
 from xmsejax._internal.module import Module
-from xmsejax._internal.parallel import on_every_core, usable_cores
-from xmsejax._internal.progress import progress
+from xmsejax._internal.parallel import in_spans
 from xmsejax.design import Design
 from xmsejax.estimators import Estimator
 from xmsejax.kernels.base import Hyper
@@ -21,8 +31,6 @@ from xmsejax.risk.sampling import BLOCK, MAX_REPLICATIONS, Key
 from xmsejax.risk.theorem1 import SampledTerms
 from xmsejax.risk.trial import Trial
 from xmsejax.status import HasStatus, worst_counted
-
-lazy from numpy.typing import ArrayLike
 
 # A task of this many cheap chunks repays its dispatch, and is still short enough to wait for after Ctrl-C.
 _CHEAP_CHUNKS = 64
@@ -98,31 +106,24 @@ def simulate(
     if not keep:
         return jax.device_put(summarise(job, _totals(job, chunks, blocks)))
     totals, draws = _totals_and_draws(job, chunks, blocks)
-    return jax.device_put(summarise(job, totals).replace(**_describe(trial, take(draws, slice(replications)))))
+    return jax.device_put(
+        summarise(job, totals).replace(**_describe(trial, take(draws, slice(replications))))
+    )
 
 
 def _totals(job: Job, chunks: int, blocks: int) -> Totals:
-    if not is_eager():
-        return run(job, 0, chunks, blocks)
-    is_cheap = job.trial.estimator.is_cheap(job.trial.design.order)
-    span = min(_CHEAP_CHUNKS, max(-(-chunks // usable_cores()), 2)) if is_cheap else 1
-    totals = None
-    with progress("simulate", chunks) as advance:
-        for part in on_every_core(lambda first: run(job, first, min(first + span, chunks), blocks), range(0, chunks, span)):
-            totals = add([totals, part]) if totals else part
-            advance(span)
-    return totals  # type: ignore[return-value]
+    span = _CHEAP_CHUNKS if job.trial.estimator.is_cheap(job.trial.design.order) else 1
+    parts = in_spans("simulate", partial(run, job, blocks=blocks), chunks, span)
+    return reduce(lambda total, part: add([total, part]), parts)
 
 
 def _totals_and_draws(job: Job, chunks: int, blocks: int) -> tuple[Totals, Draws]:
     if not is_eager():
         totals, draws = jax.lax.map(partial(run_chunk, job, blocks=blocks), np.arange(chunks))
-        return jax.tree.map(lambda parts: parts.sum(axis=0), totals), jax.tree.map(partial(jax.lax.collapse, start_dimension=0, stop_dimension=2), draws)
-    parts = []
-    with progress("simulate", chunks) as advance:
-        for part in on_every_core(lambda chunk: to_host(run_chunk(job, chunk, blocks)), range(chunks)):
-            parts.append(part)
-            advance()
+        return jax.tree.map(lambda parts: parts.sum(axis=0), totals), jax.tree.map(
+            partial(jax.lax.collapse, start_dimension=0, stop_dimension=2), draws
+        )
+    parts = list(in_spans("simulate", lambda chunk, _: to_host(run_chunk(job, chunk, blocks)), chunks, 1))
     return add([totals for totals, _ in parts]), concatenate([draws for _, draws in parts])
 
 
@@ -145,4 +146,6 @@ def _summarise(trial: Trial, replications: Index, totals: Totals) -> Simulation:
     std_error = xp.sqrt(xp.maximum(second_moment - delta**2, 0) / (replications - 1))
     fit = fit_of_distance(distance, trial.theta0)
     terms = means.terms and means.terms.terms(trial.weight)
-    return Simulation(mse_ml + delta, mse_ml, delta, std_error, fit, worst_counted(totals.counts), totals.counts, terms)
+    return Simulation(
+        mse_ml + delta, mse_ml, delta, std_error, fit, worst_counted(totals.counts), totals.counts, terms
+    )

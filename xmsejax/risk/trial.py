@@ -5,6 +5,7 @@ draws along their last axis, where the CPU's vector units want them.
 """
 
 import jax
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Index, Mask, Matrix, Scalar, Vector, namespace
@@ -18,8 +19,6 @@ from xmsejax.risk.loss import check_weight, weighted
 from xmsejax.risk.sampling import Key, as_key
 from xmsejax.status import Status, flag, worst
 
-lazy from numpy.typing import ArrayLike
-
 
 class Trial(Module):
     estimator: Estimator
@@ -32,14 +31,22 @@ class Trial(Module):
 
     @classmethod
     def checked(
-        cls, estimator: Estimator, theta0: ArrayLike, design: Design, weight: ArrayLike | None, key: Key, estimate_noise: bool
+        cls,
+        estimator: Estimator,
+        theta0: ArrayLike,
+        design: Design,
+        weight: ArrayLike | None,
+        key: Key,
+        estimate_noise: bool,
     ) -> Trial:
         theta, valid = check_system(theta0, design, "a comparison with least squares")
         loss, valid_weight = check_weight(weight, design.order)
         valid &= valid_weight & check_estimator(estimator)
         if estimate_noise:
             rows = namespace(design).asarray(design.n_samples)
-            valid &= checks.require(rows > design.order, lambda: "estimate_noise needs more samples than parameters")
+            valid &= checks.require(
+                rows > design.order, lambda: "estimate_noise needs more samples than parameters"
+            )
         return cls(estimator, theta, design, loss, as_key(key), valid, bool(estimate_noise))
 
     @property

@@ -3,9 +3,22 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Array, Eta, Index, Mask, Matrix, Scalar, Vector, compile_briefly, constant, host_or_compiled, namespace
+from xmsejax._internal.arrays import (
+    Array,
+    Eta,
+    Index,
+    Mask,
+    Matrix,
+    Scalar,
+    Vector,
+    compile_briefly,
+    constant,
+    host_or_compiled,
+    namespace,
+)
 from xmsejax._internal.autodiff import differentiable_if
 from xmsejax._internal.display import Scalars
 from xmsejax._internal.module import Module
@@ -17,8 +30,6 @@ from xmsejax.risk.loss import check_weight, weighted
 from xmsejax.search.objective import Tuned
 from xmsejax.solver.implicit import sensitivity, sensitivity_error
 from xmsejax.status import HasStatus, Status, blank_if_failed, flag, flag_non_finite, is_converged, worst
-
-lazy from numpy.typing import ArrayLike
 
 # With a larger relative error in D, the tuning variance has fewer than three digits.
 _MAX_SENSITIVITY_ERROR = 1e-3
@@ -68,7 +79,12 @@ class XMSE(HasStatus, Scalars, Module):
 
 
 def xmse_limit(
-    estimator: Estimator, theta0: ArrayLike, Sigma: ArrayLike, noise_var: ArrayLike = 1.0, *, weight: ArrayLike | None = None
+    estimator: Estimator,
+    theta0: ArrayLike,
+    Sigma: ArrayLike,
+    noise_var: ArrayLike = 1.0,
+    *,
+    weight: ArrayLike | None = None,
 ) -> XMSE:
     """The XMSE (20): the limit of ``N² (MSE − MSE_ML)`` when ``ΦᵀΦ/N`` tends to ``Sigma``.
 
@@ -85,10 +101,14 @@ def xmse_limit(
     loss, valid_weight = check_weight(weight, len(theta))
     valid &= valid_weight & check_estimator(estimator) & checks.positive("noise_var", variance)
     estimator, exists = estimator.in_the_limit(theta)
-    return jax.device_put(_limit(estimator.runs_on_host, estimator, theta, gram, variance, loss, valid & exists))
+    return jax.device_put(
+        _limit(estimator.runs_on_host, estimator, theta, gram, variance, loss, valid & exists)
+    )
 
 
-def xmse_finite(estimator: Estimator, theta0: ArrayLike, design: Design, *, weight: ArrayLike | None = None) -> XMSE:
+def xmse_finite(
+    estimator: Estimator, theta0: ArrayLike, design: Design, *, weight: ArrayLike | None = None
+) -> XMSE:
     """The paper's approximate XMSE over N²: its first-order account of ``MSE − MSE_ML`` for this design.
 
     It explains a difference but can miss its size by far; ``delta_mse`` measures it.
@@ -100,10 +120,14 @@ def xmse_finite(estimator: Estimator, theta0: ArrayLike, design: Design, *, weig
 
 
 @host_or_compiled
-def _limit(estimator: Estimator, theta0: Vector, Sigma: Matrix, noise_var: Scalar, weight: Matrix | None, valid: Mask) -> XMSE:
+def _limit(
+    estimator: Estimator, theta0: Vector, Sigma: Matrix, noise_var: Scalar, weight: Matrix | None, valid: Mask
+) -> XMSE:
     xp = namespace(Sigma)
     R = xp.linalg.cholesky(xp.where(valid, (Sigma + Sigma.T) / 2, np.eye(len(Sigma)))).T
-    return _decompose(estimator, Limit(R, R @ theta0, noise_var, theta0), weight, flag(~valid, Status.INVALID_INPUT))
+    return _decompose(
+        estimator, Limit(R, R @ theta0, noise_var, theta0), weight, flag(~valid, Status.INVALID_INPUT)
+    )
 
 
 @host_or_compiled
@@ -131,7 +155,9 @@ def _decompose(estimator: Estimator, data: Problem, weight: Matrix | None, statu
     tuned = estimator.tune(data)
     status = worst(status, tuned.status)
     if estimator.may_have_kinks:
-        status = worst(status, flag(~_is_smooth(*constant((estimator, data, tuned.eta))), Status.NOT_DIFFERENTIABLE))
+        status = worst(
+            status, flag(~_is_smooth(*constant((estimator, data, tuned.eta))), Status.NOT_DIFFERENTIABLE)
+        )
     estimator, data, weight = differentiable_if(is_converged(status), (estimator, data, weight))
     found = _differentiate(estimator, data, tuned)
     D = sensitivity(found.A, found.B, tuned.pinned) if found.D is None else found.D
@@ -142,12 +168,27 @@ def _decompose(estimator: Estimator, data: Problem, weight: Matrix | None, statu
     through_eta = found.in_eta @ D
     xvar, xvar_hpe = (part @ V + V @ part.T for part in (found.in_theta, through_eta))
     J = xp.zeros_like(V) if isinstance(data, Limit) else found.in_theta + through_eta
-    variance, hpe_variance, dropped = (xp.trace(weighted(weight, each)) for each in (xvar, xvar_hpe, J @ V @ J.T))
+    variance, hpe_variance, dropped = (
+        xp.trace(weighted(weight, each)) for each in (xvar, xvar_hpe, J @ V @ J.T)
+    )
     squared_bias = found.shift @ weighted(weight, found.shift)
     status = worst(status, flag_non_finite(xp.stack([squared_bias, variance, hpe_variance, dropped])))
     hyper = estimator.named(data.order, found.eta)
     return blank_if_failed(
-        XMSE(found.shift, xvar, xvar_hpe, found.A, found.B, D, squared_bias, variance, hpe_variance, dropped, hyper, status)
+        XMSE(
+            found.shift,
+            xvar,
+            xvar_hpe,
+            found.A,
+            found.B,
+            D,
+            squared_bias,
+            variance,
+            hpe_variance,
+            dropped,
+            hyper,
+            status,
+        )
     )
 
 
@@ -167,7 +208,9 @@ def _differentiate(estimator: Estimator, data: Problem, tuned: Tuned) -> _Deriva
         return found
     in_eta, _ = jax.jacfwd(shift_at, 1, has_aux=True)(origin, eta)
     if not estimator.minimises:
-        return found.replace(in_eta=in_eta, D=jax.jacrev(lambda step: estimator.follow(data.moved(step), tuned))(origin))
+        return found.replace(
+            in_eta=in_eta, D=jax.jacrev(lambda step: estimator.follow(data.moved(step), tuned))(origin)
+        )
     gradients = jax.grad(lambda eta, step: estimator.flat_cost(data.moved(step), eta), (0, 1))
     A, B_transposed = jax.jacfwd(gradients)(eta, origin)
     return found.replace(in_eta=in_eta, A=A, B=B_transposed.T, D=None)

@@ -24,7 +24,11 @@ class Route(Module):
         def shift(datasets: Index) -> Matrix:
             return objective.pick(datasets).evaluate(tuned.eta[datasets]).shift
 
-        return Solutions(each_row(objective.xp, shift, objective.count, block_size(objective.data.order)), tuned.eta, tuned.status)
+        return Solutions(
+            each_row(objective.xp, shift, objective.count, block_size(objective.data.order)),
+            tuned.eta,
+            tuned.status,
+        )
 
     @batched
     def relative_risks(self, objective: Objective, solutions: Solutions) -> Scalar:

@@ -23,8 +23,12 @@ class Coordinates:
         self.is_scale = np.array([free.is_scale for free in ranges])
         self.low = np.array([free.low for free in ranges])
         self.high = np.array([free.high for free in ranges])
-        self._first = np.array([0 if free.is_scale else free.axis.coordinate(free.low) for free in ranges], float)
-        self._last = np.array([0 if free.is_scale else free.axis.coordinate(free.high) for free in ranges], float)
+        self._first = np.array(
+            [0 if free.is_scale else free.axis.coordinate(free.low) for free in ranges], float
+        )
+        self._last = np.array(
+            [0 if free.is_scale else free.axis.coordinate(free.high) for free in ranges], float
+        )
 
     def box(self, units: Eta, span: float) -> tuple[Eta, Eta]:
         """The ends of the coordinates. Those of a scale are at most ``span`` apart."""

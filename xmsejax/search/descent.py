@@ -8,7 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.arrays import EPSILON, Array, Eta, Index, Scalar, compile_briefly, concatenate, namespace, take
+from xmsejax._internal.arrays import (
+    EPSILON,
+    Array,
+    Eta,
+    Index,
+    Scalar,
+    compile_briefly,
+    concatenate,
+    namespace,
+    take,
+)
 from xmsejax.kernels import Free
 from xmsejax.search.coordinates import coordinates_of
 from xmsejax.search.objective import Objective, Tuned, search_status
@@ -45,7 +55,15 @@ def descend(
         start, units = start_at(datasets, nodes)
         low, high = coordinates.box(units, _NEWTON_SPAN)
         goal = xp.broadcast_to(enough, (count,))[datasets]
-        end = newton.minimize(xp, lambda x, rows: expand(x, *rows), xp.clip(start, low, high), low, high, (units, datasets), goal)
+        end = newton.minimize(
+            xp,
+            lambda x, rows: expand(x, *rows),
+            xp.clip(start, low, high),
+            low,
+            high,
+            (units, datasets),
+            goal,
+        )
         value = end.here.value
         pinned = (end.x <= low) | (end.x >= high)
         # A valley that runs on until rounding hides it ends on a bound too: that of its most extreme shape.
@@ -56,7 +74,9 @@ def descend(
         return value.cost, Tuned(coordinates.clip(coordinates.values(end.x, units)), pinned, status)
 
     unknown = xp.full((count, len(ranges)), np.nan)
-    failure = Tuned(unknown, xp.ones(unknown.shape, bool), xp.full(count, Status.ILL_CONDITIONED.value, "int32"))
+    failure = Tuned(
+        unknown, xp.ones(unknown.shape, bool), xp.full(count, Status.ILL_CONDITIONED.value, "int32")
+    )
     return grid.best_of(search, values, floors, failure)
 
 
@@ -65,7 +85,9 @@ def descend_criterion(
 ) -> Tuned:
     """``descend`` on a kernel's criterion. Differences compile nothing, but suit only a few rough values."""
     if objective.precise or len(objective.ranges) > grid.MAX_GRID_DIMENSIONS:
-        return descend(objective.ranges, partial(_by_autodiff, objective), values, floors, start_at, np.zeros(()))
+        return descend(
+            objective.ranges, partial(_by_autodiff, objective), values, floors, start_at, np.zeros(())
+        )
     enough = _ENOUGH * objective.unit
     return descend(objective.ranges, partial(_by_differences, objective), values, floors, start_at, enough)
 
@@ -85,9 +107,13 @@ def _by_differences(objective: Objective, x: Eta, units: Eta, datasets: Index) -
 
 def _by_autodiff(objective: Objective, x: Eta, units: Eta, datasets: Index) -> newton.Expansion:
     if namespace(objective, x) is jnp:
-        return jax.vmap(lambda x, units, dataset: _expand(objective.pick(dataset), x, units))(x, units, datasets)
+        return jax.vmap(lambda x, units, dataset: _expand(objective.pick(dataset), x, units))(
+            x, units, datasets
+        )
     rows = zip(datasets, x, units, strict=True)
-    return concatenate([take(_expand_for_host(objective.pick(dataset), *row), None) for dataset, *row in rows])
+    return concatenate(
+        [take(_expand_for_host(objective.pick(dataset), *row), None) for dataset, *row in rows]
+    )
 
 
 def _expand(objective: Objective, x: Eta, units: Eta) -> newton.Expansion:

@@ -8,7 +8,18 @@ from functools import partial
 import jax
 import numpy as np
 
-from xmsejax._internal.arrays import Eta, Index, Mask, Scalar, Vector, barrier, each_row, fill_rows, take, while_loop
+from xmsejax._internal.arrays import (
+    Eta,
+    Index,
+    Mask,
+    Scalar,
+    Vector,
+    barrier,
+    each_row,
+    fill_rows,
+    take,
+    while_loop,
+)
 from xmsejax._internal.module import Module
 from xmsejax.linalg.dense import evaluate
 from xmsejax.linalg.rays import SpectralRay
@@ -52,7 +63,9 @@ def interpolate(objective: Objective, lattice: Lattice) -> Solutions:
 
         def start_at(rows: Index, nodes: Index) -> tuple[Eta, Eta]:
             shapes = take(lattice.shapes, nodes)
-            return shapes.start(shapes.unit, some.data.pick(rows).noise_var, table.position[nodes, datasets[rows]])
+            return shapes.start(
+                shapes.unit, some.data.pick(rows).noise_var, table.position[nodes, datasets[rows]]
+            )
 
         floors = grid.floors(values, values[grid.neighbours(len(lattice.window.last))])
         tuned = descend_criterion(some, values, floors, start_at)
@@ -71,7 +84,9 @@ def _profile(objective: Objective, lattice: Lattice) -> line.LineMinimum:
         ray = SpectralRay(take(lattice.spectra, node), objective.data)  # type: ignore[arg-type]
         costs = partial(usable_costs, objective, ray)
         shape = 1, objective.count
-        return line.scan(xp, costs, lambda runs, _: runs < scales.segments, shape, SEGMENT, scales.first, scales.step)
+        return line.scan(
+            xp, costs, lambda runs, _: runs < scales.segments, shape, SEGMENT, scales.first, scales.step
+        )
 
     shape = len(lattice.scales.first), objective.count
     blank = line.LineMinimum(xp.zeros(shape), xp.full(shape, np.inf, float))
@@ -102,7 +117,9 @@ def _rank_nodes(objective: Objective, lattice: Lattice, values: Scalar, slack: S
         wins = value < old.lowest
         rival = xp.minimum(old.rival_floor, xp.where(wins, old.own_floor, floor))
         best = xp.where(wins, node, old.best)
-        return _Ranking(old.visited + 1, best, xp.minimum(value, old.lowest), xp.where(wins, floor, old.own_floor), rival)
+        return _Ranking(
+            old.visited + 1, best, xp.minimum(value, old.lowest), xp.where(wins, floor, old.own_floor), rival
+        )
 
     unknown = xp.full(objective.count, np.inf, float)
     first = _Ranking(np.asarray(0), xp.zeros(objective.count, int), unknown, unknown, unknown)
@@ -114,7 +131,9 @@ def _on_face(fractions: Eta) -> Mask:
     return (fractions <= 0) | (fractions >= 1)
 
 
-def _near_lowest_node(objective: Objective, lattice: Lattice, table: line.LineMinimum) -> tuple[Solutions, Mask]:
+def _near_lowest_node(
+    objective: Objective, lattice: Lattice, table: line.LineMinimum
+) -> tuple[Solutions, Mask]:
     """The minimum near each dataset's lowest node, and whether it passes every check."""
     xp = objective.xp
     dimensions = len(lattice.window.last)

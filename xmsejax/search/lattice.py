@@ -108,7 +108,9 @@ def pilots(centre: Statistics) -> Statistics:
     scores = np.r_[-3.5, 3.5, rng.normal(size=_PILOTS - 2)]
     ratios = xp.maximum(1 - variance + xp.sqrt(variance) * scores, 0.01) ** 3
     estimates = (np.arange(_PILOTS) < _PILOTS // 3) & (spare_rows > 0)
-    return centre.replace(z=z, rss=centre.rss * ratios, noise_var=centre.noise_var * xp.where(estimates, ratios, 1.0))
+    return centre.replace(
+        z=z, rss=centre.rss * ratios, noise_var=centre.noise_var * xp.where(estimates, ratios, 1.0)
+    )
 
 
 def tabulate(objective: Objective) -> Lattice:
@@ -140,7 +142,9 @@ def _blank_survey(objective: Objective) -> _Survey:
     nodes = len(grid.node_indices(len(objective.ranges) - 1))
     shapes = Shape(objective.ranges, *(xp.ones((nodes, len(objective.ranges))) for _ in range(3)))
     spectra = Spectrum(xp.zeros((nodes, order)), xp.zeros((nodes, order, order)), xp.zeros((nodes, order)))
-    minima = line.LineMinimum(xp.zeros((nodes, objective.count)), xp.full((nodes, objective.count), np.inf, float))
+    minima = line.LineMinimum(
+        xp.zeros((nodes, objective.count)), xp.full((nodes, objective.count), np.inf, float)
+    )
     return _Survey(shapes, spectra, minima, xp.zeros(nodes))
 
 
@@ -177,7 +181,11 @@ def _enclose(likely: Mask, window: Window) -> Window:
     kept = (likely | ~likely.any())[:, None]
     first = xp.maximum(xp.where(kept, indices, len(indices)).min(axis=0) - 1, 0)
     last = xp.minimum(xp.where(kept, indices, 0).max(axis=0) + 1, window.last)
-    return Window(window.fractions(first), window.fractions(last), xp.maximum(last - first, _ZOOMED_NODES[len(last)] - 1))
+    return Window(
+        window.fractions(first),
+        window.fractions(last),
+        xp.maximum(last - first, _ZOOMED_NODES[len(last)] - 1),
+    )
 
 
 def _scales(survey: _Survey, needed: Mask) -> Scales:
@@ -190,4 +198,6 @@ def _scales(survey: _Survey, needed: Mask) -> Scales:
     segments = xp.ceil((high - low) / SEGMENT / _SCALE_STEP)
     used = xp.where(needed & xp.isfinite(survey.minima.value).any(axis=1), segments, 0).astype(int)
     step = (high - low) / segments / SEGMENT
-    return Scales(low, step, used, xp.where(low > 0, low + step / 2, -1), xp.minimum(high - step / 2, survey.reach))
+    return Scales(
+        low, step, used, xp.where(low > 0, low + step / 2, -1), xp.minimum(high - step / 2, survey.reach)
+    )

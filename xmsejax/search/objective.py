@@ -85,14 +85,18 @@ class Objective(Module):
             return np.full(self.count, np.inf)
         misfit = data.rss / data.noise_var + data.order + np.array([[0], [_NUDGE]]) + np.zeros(self.count)
         zero = np.zeros(())
-        before, after = self.cost(Terms(misfit, zero, misfit * data.noise_var, zero, data.noise_var, data.n_samples))
+        before, after = self.cost(
+            Terms(misfit, zero, misfit * data.noise_var, zero, data.noise_var, data.n_samples)
+        )
         return abs(after - before) / _NUDGE
 
 
 def search_status(pinned: Mask, converged: Mask, cost: Scalar, condition: Scalar) -> Index:
     reliable = (condition < DOUBTFUL_CONDITION) & (cost < np.inf)
     return worst(
-        flag(pinned, Status.AT_BOUND), flag(~converged, Status.NOT_CONVERGED), flag(~reliable, Status.ILL_CONDITIONED)
+        flag(pinned, Status.AT_BOUND),
+        flag(~converged, Status.NOT_CONVERGED),
+        flag(~reliable, Status.ILL_CONDITIONED),
     )
 
 

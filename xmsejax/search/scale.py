@@ -91,6 +91,8 @@ def tune_scale(objective: Objective, ray: Ray) -> Tuned:
     if bounds.high == math.inf:
         # A steep kernel can hide a better minimum past the end of the grid.
         beyond = usable_costs(objective, ray, _BEYOND).min(axis=1)
-        status = worst(status, flag(beyond < start.value - _CLEARLY_LOWER * abs(start.value), Status.ILL_CONDITIONED))
+        status = worst(
+            status, flag(beyond < start.value - _CLEARLY_LOWER * abs(start.value), Status.ILL_CONDITIONED)
+        )
     scale = xp.where(position == 0, bounds.low, xp.minimum(t[:, 0] * noise_var, bounds.high))
     return Tuned(scale.T, pinned.T, status[0])

@@ -99,7 +99,9 @@ class Shape(Module):
     def scaled(self, scale: Scalar) -> Eta:
         """The tuned values at an overall scale."""
         coordinates = coordinates_of(self.ranges)
-        return coordinates.clip(namespace(self, scale).where(coordinates.is_scale, scale[..., None], 1.0) * self.eta)
+        return coordinates.clip(
+            namespace(self, scale).where(coordinates.is_scale, scale[..., None], 1.0) * self.eta
+        )
 
     def start(self, unit: Scalar, noise_var: Scalar, position: Scalar) -> tuple[Eta, Eta]:
         """A position on this shape's ray as coordinates for Newton's method, and the units of their scales."""

@@ -42,7 +42,9 @@ def tune(objective: Objective) -> Tuned:
     table = _scan(objective.xp, visit, size, size - spectral, _MARGIN * objective.unit, width)
 
     def finish(datasets: Index) -> Tuned:
-        values, floors, starts = jax.tree.map(lambda rows: rows[:, datasets], (table.values, table.floors, table.found))
+        values, floors, starts = jax.tree.map(
+            lambda rows: rows[:, datasets], (table.values, table.floors, table.found)
+        )
         return descend_criterion(objective.pick(datasets), values, floors, partial(_start_in, starts))
 
     return each_row(objective.xp, finish, objective.count, block_size(order))
@@ -56,7 +58,9 @@ def minimize_cost(cost: Callable[[Eta], Scalar], ranges: tuple[Free, ...]) -> Tu
 
     def value_at(x: Eta) -> newton.Value:
         value = cost(coordinates.values(x, ones))
-        return newton.Value(jnp.where(jnp.isfinite(value), value, jnp.inf), _ROUNDING * abs(value), jnp.ones(()))
+        return newton.Value(
+            jnp.where(jnp.isfinite(value), value, jnp.inf), _ROUNDING * abs(value), jnp.ones(())
+        )
 
     def visit(points: Eta) -> tuple[Array, tuple[Eta, Eta]]:
         x = coordinates.node(points, ones)
@@ -67,7 +71,9 @@ def minimize_cost(cost: Callable[[Eta], Scalar], ranges: tuple[Free, ...]) -> Tu
 
     # The cost's unit is unknown, so no part of the grid can be ruled out.
     table = _scan(jnp, visit, len(ranges), len(ranges), np.array([np.inf]), block_size(len(ranges)))
-    return take(descend(ranges, expand, table.values, table.floors, partial(_start_in, table.found), np.zeros(())), 0)
+    return take(
+        descend(ranges, expand, table.values, table.floors, partial(_start_in, table.found), np.zeros(())), 0
+    )
 
 
 def _scan(xp: ModuleType, visit: Visit, size: int, dimensions: int, margin: Scalar, width: int) -> grid.Table:
@@ -96,6 +102,9 @@ def _visit_rays(objective: Objective, points: Eta) -> tuple[Array, tuple[Eta, Et
 def _visit_points(objective: Objective, points: Eta) -> tuple[Array, tuple[Eta, Eta]]:
     coordinates = coordinates_of(objective.ranges)
     weights = scale_weights(objective.kernel, objective.data.R, at_unit_scales(objective.ranges, points))
-    units = weights[:, None] * objective.xp.broadcast_to(faint_signal(objective.data), (objective.count,))[:, None]
+    units = (
+        weights[:, None]
+        * objective.xp.broadcast_to(faint_signal(objective.data), (objective.count,))[:, None]
+    )
     x = coordinates.node(points[:, None], units)
     return objective.usable_cost(objective.evaluate(coordinates.values(x, units))), (x, units)

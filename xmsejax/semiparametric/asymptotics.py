@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 lazy import pandas as pd
 
 from xmsejax._internal import checks
+from xmsejax._internal.arrays import is_traced
 from xmsejax._internal.autodiff import differentiable_if, nan_unless, zero_non_finite
 from xmsejax._internal.display import Tabular
 from xmsejax._internal.module import Module
@@ -129,7 +130,7 @@ def covariances(
     valid &= possible
     identifiable = identifiable_at(model, theta)
     require_identifiable(identifiable)
-    if checks.is_traced(usable := valid & identifiable.all()):
+    if is_traced(usable := valid & identifiable.all()):
         model, theta, moments = differentiable_if(usable, (model, theta, moments))
     bound = None
     if log_density is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax.semiparametric._shapes import Number, Square, Theta
+from xmsejax.semiparametric._shapes import Number, Numbers, Square, Theta
 from xmsejax.semiparametric._snapshot import Snapshot
 from xmsejax.semiparametric.information import Information
 from xmsejax.semiparametric.model import Model, jacobian, on_host, per_sample, scalar_function
@@ -34,7 +34,7 @@ _FAULTS = (
 
 def cramer_rao(
     log_density: LogDensity, support: Support, model: Model, theta: Theta
-) -> tuple[Square, checks.Numbers]:
+) -> tuple[Square, Numbers]:
     """The inverse of the mean Fisher information, and whether it can be trusted."""
     ends = None
     if not (isinstance(support, str) and support == "counts"):

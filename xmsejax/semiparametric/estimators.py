@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 lazy import pandas as pd
 
 from xmsejax._internal import checks
+from xmsejax._internal.arrays import is_traced
 from xmsejax._internal.autodiff import differentiable_if, nan_unless
 from xmsejax._internal.display import Tabular
 from xmsejax._internal.module import Module, static
@@ -115,7 +116,7 @@ def fit(
             raise ValueError(f"weights_at must have {len(theta)} entries like start, got {len(point)}")
         valid &= check_point(model, "weights_at", point)
     result, reached = _fit(model, outputs, theta, point, moments, valid, method)
-    if not checks.is_traced(result) and np.isnan(result.theta).any():
+    if not is_traced(result) and np.isnan(result.theta).any():
         # A start may be degenerate, or a search may end on a plateau. Only both together blame the model.
         require_identifiable(identifiable_at(model, theta) | identifiable_at(model, reached))
     return result

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
+from xmsejax._internal.arrays import on_cpu
 from xmsejax._internal.autodiff import differentiable_if, nan_unless
 from xmsejax._internal.module import Module
-from xmsejax._internal.parallel import on_cpu
 from xmsejax.semiparametric._shapes import Square, Theta
 from xmsejax.semiparametric.costs import Cost, Squares
 from xmsejax.semiparametric.information import Information, mean_outer, sample_mean
@@ -68,16 +68,20 @@ def _step_sizes(cost: Cost, theta: Theta) -> jax.Array:
 
 def _search(cost: Cost, start: Theta) -> tuple[Theta, jax.Array | bool]:
     """Newton's method, restarted while the step sizes, which set its tolerance, prove to be far off."""
-    origin, unbounded = jnp.zeros_like(start), jnp.full_like(start, jnp.inf)
+    origin = jnp.zeros_like(start)
+    unbounded = jnp.full_like(start, jnp.inf)
 
     def descend(old: _Round) -> _Round:
-        def evaluate(offset: jax.Array) -> newton.Evaluation:
+        def evaluate(offset: jax.Array) -> newton.Value:
             terms, magnitudes = cost.terms(old.theta + old.sizes * offset)
-            return newton.Evaluation(sample_mean(terms), _ROUNDING * sample_mean(magnitudes))
+            return newton.Value(sample_mean(terms), _ROUNDING * sample_mean(magnitudes), jnp.ones(()))
 
-        end = newton.minimize(evaluate, origin, -unbounded, unbounded, differentiate=_differentiator(start))
+        def expand(offset: jax.Array, _: None) -> newton.Expansion:
+            return newton.by_autodiff(evaluate, offset, _differentiator(start))
+
+        end = newton.minimize(jnp, expand, origin, -unbounded, unbounded, None, jnp.zeros(()))
         # The last step is taken on trust, and may overshoot a variance that is far below its start.
-        theta = old.theta + old.sizes * end.x * jnp.where(jnp.isfinite(evaluate(end.x).value), 1.0, 1 - 1e-4)
+        theta = old.theta + old.sizes * end.x * jnp.where(jnp.isfinite(evaluate(end.x).cost), 1.0, 1 - 1e-4)
         sizes = _step_sizes(cost, theta)
         again = (abs(jnp.log(sizes / old.sizes)).max() > 3) & (old.restarts < _MAX_RESTARTS)
         return _Round(theta, sizes, end.converged, again, old.restarts + 1)

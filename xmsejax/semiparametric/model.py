@@ -9,8 +9,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from xmsejax._internal import checks
+from xmsejax._internal.arrays import is_traced, namespace
 from xmsejax._internal.module import Module, static
-from xmsejax.semiparametric._shapes import Moments, PerSample, Slopes, Theta
+from xmsejax.semiparametric._shapes import Moments, Numbers, PerSample, Slopes, Theta
 from xmsejax.semiparametric._snapshot import Snapshot, snapshot
 from xmsejax.semiparametric.information import Information
 
@@ -67,7 +68,7 @@ def jacobian[T](function: Callable[[Theta], T], theta: Theta) -> T:
 
 def check_model(
     mean: Moment, variance: Moment, name: str, theta: ArrayLike, x: ArrayLike
-) -> tuple[Model, checks.Numbers, checks.Numbers]:
+) -> tuple[Model, Numbers, Numbers]:
     """The model, the argument ``name`` as a vector, and whether the model is valid there."""
     point = checks.as_floats(name, theta, 0, 1)
     samples = checks.as_floats("x", x, 1, 2)
@@ -81,10 +82,10 @@ def check_model(
     return model, point.ravel(), valid & check_point(model, name, point.ravel())
 
 
-def check_point(model: Model, name: str, theta: checks.Numbers) -> checks.Numbers:
+def check_point(model: Model, name: str, theta: Numbers) -> Numbers:
     """Whether every sample has a finite mean, a positive variance and finite derivatives at ``theta``."""
     mean, variance, smooth = on_host(_inspect(model, theta))
-    xp = checks.namespace(mean)
+    xp = namespace(mean)
     valid = _each(xp.isfinite(mean), lambda t: f"mean must be finite at {name}, but is {mean[t]}")
     valid &= _each(
         (variance > 0) & (variance < np.inf),
@@ -93,7 +94,7 @@ def check_point(model: Model, name: str, theta: checks.Numbers) -> checks.Number
     return valid & _each(smooth, lambda t: f"mean and variance must have finite derivatives at {name}")
 
 
-def check_moments(skewness: ArrayLike, kurtosis: ArrayLike, samples: int) -> tuple[Moments, checks.Numbers]:
+def check_moments(skewness: ArrayLike, kurtosis: ArrayLike, samples: int) -> tuple[Moments, Numbers]:
     """Skewness and kurtosis for each sample, and whether a distribution can have them."""
     third = per_sample("skewness", skewness, samples)
     fourth = per_sample("kurtosis", kurtosis, samples)
@@ -108,12 +109,12 @@ def check_moments(skewness: ArrayLike, kurtosis: ArrayLike, samples: int) -> tup
     return (third, fourth), valid
 
 
-def per_sample(name: str, value: ArrayLike, samples: int) -> checks.Numbers:
+def per_sample(name: str, value: ArrayLike, samples: int) -> Numbers:
     """One value for each sample, from one number or from that many."""
     array = checks.as_floats(name, value, 0, 1)
     if array.shape not in ((), (samples,)):
         raise ValueError(f"{name} must be one number or one for each of {samples} samples, got {len(array)}")
-    return checks.namespace(array).broadcast_to(array, (samples,))
+    return namespace(array).broadcast_to(array, (samples,))
 
 
 @jax.jit
@@ -137,10 +138,10 @@ def require_identifiable(identifiable: jax.Array) -> None:
 
 def on_host[T](tree: T) -> T:
     """NumPy arrays unless traced, so that checks compile nothing."""
-    return tree if checks.is_traced(tree) else jax.device_get(tree)
+    return tree if is_traced(tree) else jax.device_get(tree)
 
 
-def _each(holds: checks.Numbers, message: Callable[[int], str]) -> checks.Numbers:
+def _each(holds: Numbers, message: Callable[[int], str]) -> Numbers:
     return checks.require(holds.all(), lambda: f"{message(int(holds.argmin()))} (sample {holds.argmin()})")
 
 

@@ -10,10 +10,11 @@ from jax.typing import ArrayLike
 lazy import pandas as pd
 
 from xmsejax._internal import checks
+from xmsejax._internal.arrays import is_traced, namespace
 from xmsejax._internal.display import Tabular
 from xmsejax._internal.module import Module, static
-from xmsejax._internal.parallel import on_every_core
-from xmsejax.sampling import BLOCK, as_key
+from xmsejax._internal.parallel import in_spans
+from xmsejax.risk.sampling import BLOCK, as_key
 from xmsejax.semiparametric._shapes import Moments, PerSample, Theta
 from xmsejax.semiparametric._tables import diagonal, parameter_names
 from xmsejax.semiparametric.costs import Likelihood, Squares, TwoMoments, residual_moments
@@ -32,6 +33,8 @@ from xmsejax.status import HasStatus, Status, count_statuses, flag, worst
 
 METHODS = ("gaussian_mle", "unweighted_ls", "weighted_ls", "oracle_ls", "optimal", "oracle_optimal")
 MAX_ESTIMATES = 10**8
+# A task of this many chunks repays its dispatch, and is still short enough to wait for after Ctrl-C.
+_CHUNKS_PER_TASK = 16
 _SAMPLES_IN_FLIGHT = 2**16
 _Z95 = 1.959963984540054
 
@@ -136,9 +139,10 @@ def simulate(
         chunk_size = min(BLOCK, max(_SAMPLES_IN_FLIGHT // samples, 1))
     chunk_size = min(checks.as_count("chunk_size", chunk_size, 1, 2**24), max(replications, BLOCK))
     job = _Job(model, theta, sampler, moments, as_key(key), flag(~valid, Status.INVALID_INPUT))
-    run = partial(_run, methods=methods, size=chunk_size)
-    parts = on_every_core(run, jax.device_put(job), -(-replications // chunk_size))
-    xp = checks.namespace(parts)
+    run = partial(_run, jax.device_put(job), methods=methods, size=chunk_size)
+    chunks = -(-replications // chunk_size)
+    parts = list(in_spans("simulate", run, chunks, _CHUNKS_PER_TASK))
+    xp = namespace(parts)
     draws = jax.tree.map(lambda *arrays: xp.concatenate(arrays)[:replications], *parts)
     results = tuple(_summarise(model, theta, each) for each in draws)
     return Simulation(results, worst(*(result.status for result in results)), methods)
@@ -168,7 +172,7 @@ class _Draws(Module):
 
 def _run(job: _Job, first: int, stop: int, methods: tuple[str, ...], size: int) -> list[_Draws]:
     run_chunk = partial(_run_chunk, job, methods=methods, size=size)
-    if checks.is_traced(job):
+    if is_traced(job):
         chunks = jax.lax.map(run_chunk, jnp.arange(first, stop))
         return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), chunks)
     # Looping in Python lets each stage be compiled once for all noises, methods and numbers of draws.
@@ -232,7 +236,7 @@ def _optimal(model: Model, y: PerSample, start: Theta, status: jax.Array, moment
 
 def _summarise(model: Model, theta0: Theta, draws: _Draws) -> Sampled:
     """In NumPy when it can be, since every number of draws would compile afresh."""
-    xp = checks.namespace(draws)
+    xp = namespace(draws)
     count = len(draws.theta)
     errors = draws.theta - on_host(theta0)[None]
     centred = len(model.x) ** 0.5 * (errors - errors.mean(axis=0)[None])

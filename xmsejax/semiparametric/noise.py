@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.module import Module, static
-from xmsejax.semiparametric._shapes import Moments
+from xmsejax.semiparametric._shapes import Moments, Numbers
 from xmsejax.semiparametric._snapshot import snapshot
 from xmsejax.semiparametric.model import on_host, per_sample
 
@@ -37,7 +37,7 @@ class Distribution(Module):
         """That many independent values."""
         raise NotImplementedError
 
-    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
+    def sampler(self, samples: int) -> tuple[Sampler, Numbers]:
         """A pytree that maps a key to that many values, and whether the noise is valid."""
         return _Sampler(self, samples), np.True_
 
@@ -71,7 +71,7 @@ class Gaussian(Distribution):
 class Gamma(Distribution):
     """A Gamma variable, centred and scaled: skewness ``2/√shape`` and kurtosis ``3 + 6/shape``."""
 
-    shape: checks.Numbers
+    shape: Numbers
 
     def __init__(self, shape: ArrayLike) -> None:
         self.shape = _above("shape", shape, 0)
@@ -107,7 +107,7 @@ class Gamma(Distribution):
         )
         return (values - self.shape) / jnp.sqrt(self.shape)
 
-    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
+    def sampler(self, samples: int) -> tuple[Sampler, Numbers]:
         return _Sampler(self, samples), _is_above(per_sample("shape", self.shape, samples), 0)
 
     def __repr__(self) -> str:
@@ -117,7 +117,7 @@ class Gamma(Distribution):
 class StudentT(Distribution):
     """Student's t, scaled: kurtosis ``3 + 6/(dof − 4)``. The Gaussian MLE's covariance needs ``dof > 4``."""
 
-    dof: checks.Numbers
+    dof: Numbers
 
     def __init__(self, dof: ArrayLike) -> None:
         self.dof = _above("dof", dof, 4)
@@ -136,7 +136,7 @@ class StudentT(Distribution):
         radius = jnp.sqrt((self.dof - 2) * jnp.expm1(-2 / self.dof * jnp.log1p(-radial)))
         return radius * jnp.cos(2 * np.pi * angle)
 
-    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
+    def sampler(self, samples: int) -> tuple[Sampler, Numbers]:
         return _Sampler(self, samples), _is_above(per_sample("dof", self.dof, samples), 4)
 
     def __repr__(self) -> str:
@@ -183,7 +183,7 @@ class Noise(Distribution):
             raise ValueError(f"sample must return the shape it is given, {(samples,)}, got {values.shape}")
         return values
 
-    def sampler(self, samples: int) -> tuple[Sampler, checks.Numbers]:
+    def sampler(self, samples: int) -> tuple[Sampler, Numbers]:
         sampler = snapshot(self.sample, partial(self.draw, samples=samples), jax.random.key(0))
         mean, power, holds = on_host(_probe(sampler, samples))
         return sampler, checks.require(
@@ -195,11 +195,11 @@ class Noise(Distribution):
         return f"Noise({getattr(self.sample, '__name__', 'sample')})"
 
 
-def _is_above(value: checks.Numbers, low: float) -> checks.Numbers:
+def _is_above(value: Numbers, low: float) -> Numbers:
     return ((value > low) & (value < np.inf)).all()
 
 
-def _above(name: str, value: ArrayLike, low: float) -> checks.Numbers:
+def _above(name: str, value: ArrayLike, low: float) -> Numbers:
     array = checks.as_floats(name, value, 0, 1)
     checks.require(_is_above(array, low), lambda: f"{name} must be finite and above {low}, got {array}")
     return array

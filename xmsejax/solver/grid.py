@@ -9,7 +9,18 @@ from types import ModuleType
 
 import numpy as np
 
-from xmsejax._internal.arrays import Array, Index, Mask, Scalar, fill_rows, for_any_problem, iterate, namespace, select, while_loop
+from xmsejax._internal.arrays import (
+    Array,
+    Index,
+    Mask,
+    Scalar,
+    fill_rows,
+    for_any_problem,
+    iterate,
+    namespace,
+    select,
+    while_loop,
+)
 from xmsejax._internal.module import Module
 
 MAX_STARTS = 8
@@ -36,7 +47,9 @@ def node_indices(dimensions: int) -> np.ndarray:
 def neighbours(dimensions: int, stride: int = 1) -> np.ndarray:
     """For each direction and node, the node that lies ``stride`` away, or else the nearest on the cube's face."""
     offsets = stride * (np.indices((3,) * dimensions).reshape(dimensions, -1, 1) - 1)
-    return np.ravel_multi_index(tuple(node_indices(dimensions).T[:, None] + offsets), grid_shape(dimensions), "clip")
+    return np.ravel_multi_index(
+        tuple(node_indices(dimensions).T[:, None] + offsets), grid_shape(dimensions), "clip"
+    )
 
 
 def floors(values: Array, around: Array) -> Array:
@@ -73,7 +86,13 @@ def scan[T](
 
     def refine(state: tuple) -> tuple:
         level, rows, wanted, seen, _ = state
-        rows = fill_rows(xp, rows, for_any_problem(wanted.any(axis=1) & ~seen.all(axis=1)), lambda nodes: visit(points[nodes]), width)
+        rows = fill_rows(
+            xp,
+            rows,
+            for_any_problem(wanted.any(axis=1) & ~seen.all(axis=1)),
+            lambda nodes: visit(points[nodes]),
+            width,
+        )
         # A problem ignores nodes that only others wanted, so that its result does not depend on them.
         seen = seen | wanted
         values = xp.where(seen, rows[0], np.inf)
@@ -89,13 +108,20 @@ def scan[T](
 
 
 def scatter[T](
-    xp: ModuleType, visit: Callable[[Array], tuple[Array, T]], blank: Callable[[int], T], dimensions: int, problems: int, width: int
+    xp: ModuleType,
+    visit: Callable[[Array], tuple[Array, T]],
+    blank: Callable[[int], T],
+    dimensions: int,
+    problems: int,
+    width: int,
 ) -> Table[T]:
     """``visit`` on points that stray ever further from the centre, where a grid would have too many."""
     uniform = np.random.default_rng(0).uniform(size=(_SCATTERED_NODES, dimensions))
     points = xp.asarray(0.5 + (uniform - 0.5) * np.linspace(0, 1, _SCATTERED_NODES)[:, None] ** 0.5)
     rows = xp.zeros((_SCATTERED_NODES, problems)), blank(_SCATTERED_NODES)
-    values, found = fill_rows(xp, rows, np.ones(_SCATTERED_NODES, bool), lambda nodes: visit(points[nodes]), width)
+    values, found = fill_rows(
+        xp, rows, np.ones(_SCATTERED_NODES, bool), lambda nodes: visit(points[nodes]), width
+    )
     return Table(values, xp.where(values < np.inf, -np.inf, np.inf), found)
 
 
@@ -109,7 +135,9 @@ class _Contest[T](Module):
     tries: Index
 
 
-def best_of[T](search: Callable[[Index, Index], tuple[Scalar, T]], values: Array, floor: Array, fallback: T) -> T:
+def best_of[T](
+    search: Callable[[Index, Index], tuple[Scalar, T]], values: Array, floor: Array, fallback: T
+) -> T:
     """For each problem, the lowest result of ``search(problems, nodes)`` from its lowest nodes that could win."""
     xp = namespace(values, floor)
 
@@ -120,12 +148,16 @@ def best_of[T](search: Callable[[Index, Index], tuple[Scalar, T]], values: Array
         lowest = xp.where(wins, value, old.lowest)
         is_open = (old.floors < lowest[:, None]) & (xp.arange(len(values)) != node[:, None])
         untried = xp.where(is_open, old.untried, np.inf)
-        return _Contest(old.problem, untried, old.floors, lowest, select(wins, result, old.best), old.tries + 1)
+        return _Contest(
+            old.problem, untried, old.floors, lowest, select(wins, result, old.best), old.tries + 1
+        )
 
     def go_on(contest: _Contest[T]) -> Mask:
         return (contest.untried < np.inf).any(axis=1) & (contest.tries < MAX_STARTS)
 
     problems = xp.arange(values.shape[1])
     untried = xp.where(floor < np.inf, values, np.inf).T
-    first = _Contest(problems, untried, floor.T, xp.full(len(problems), np.inf, float), fallback, 0 * problems)
+    first = _Contest(
+        problems, untried, floor.T, xp.full(len(problems), np.inf, float), fallback, 0 * problems
+    )
     return iterate(xp, go_on, attempt, first).best

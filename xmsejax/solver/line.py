@@ -10,7 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.arrays import TINY, Array, Index, Mask, Scalar, is_traced, namespace, select, while_loop
+from xmsejax._internal.arrays import (
+    TINY,
+    Array,
+    Index,
+    Mask,
+    Scalar,
+    is_traced,
+    namespace,
+    select,
+    while_loop,
+)
 from xmsejax._internal.module import Module
 
 POINTS = 108

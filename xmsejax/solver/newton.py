@@ -11,7 +11,18 @@ from types import ModuleType
 import jax
 import numpy as np
 
-from xmsejax._internal.arrays import TINY, Eta, Index, Mask, Matrix, Scalar, constant, iterate, namespace, select
+from xmsejax._internal.arrays import (
+    TINY,
+    Eta,
+    Index,
+    Mask,
+    Matrix,
+    Scalar,
+    constant,
+    iterate,
+    namespace,
+    select,
+)
 from xmsejax._internal.module import Module
 
 # Newton's method squares its error, so a last step of this length leaves one of 1e-12.
@@ -95,7 +106,13 @@ def _stencil(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def minimize[T](
-    xp: ModuleType, expand: Callable[[Eta, T], Expansion], start: Eta, low: Eta, high: Eta, rows: T, enough: Scalar
+    xp: ModuleType,
+    expand: Callable[[Eta, T], Expansion],
+    start: Eta,
+    low: Eta,
+    high: Eta,
+    rows: T,
+    enough: Scalar,
 ) -> Descent:
     """Minimise from ``start``, in coordinates where a step of 1 is large.
 
@@ -114,7 +131,9 @@ def minimize[T](
 
     zero = xp.zeros(start.shape[:-1])
     no = xp.zeros(start.shape[:-1], bool)
-    unknown = Expansion(Value(zero + np.inf, zero, zero), xp.zeros_like(start), zero[..., None, None] + np.eye(size))
+    unknown = Expansion(
+        Value(zero + np.inf, zero, zero), xp.zeros_like(start), zero[..., None, None] + np.eye(size)
+    )
     first = Descent(start, unknown, start, zero + _FIRST_RADIUS, no, no, no, zero.astype(int))
     limits = xp.broadcast_to(low, start.shape), xp.broadcast_to(high, start.shape), zero + enough
     end, *_ = iterate(xp, go_on, step, (first, limits, rows))

@@ -80,7 +80,9 @@ class Stencil(Module):
         def step(state: tuple) -> tuple:
             steps, x, _ = state
             derivatives = self._derivatives(values, x)
-            slopes, curvatures, highest = (xp.stack([derivatives[*m * a] for a in axes], 1) for m in (1, 2, 3))
+            slopes, curvatures, highest = (
+                xp.stack([derivatives[*m * a] for a in axes], 1) for m in (1, 2, 3)
+            )
             curvature = abs(curvatures[0]) + TINY
             idle = _fall(slopes[0], curvature) <= slack
             pinned = ((x <= 0) & (idle | (slopes[0] > 0))) | ((x >= self.last) & (idle | (slopes[0] < 0)))
@@ -98,7 +100,9 @@ class Stencil(Module):
 
         x = self.node.astype(float)
         blank = xp.zeros(values.shape[-2:])
-        *_, found = while_loop(xp, lambda state: state[0] < _STEPS, step, (0, x, Minimum(x, blank[0], blank, blank)))
+        *_, found = while_loop(
+            xp, lambda state: state[0] < _STEPS, step, (0, x, Minimum(x, blank[0], blank, blank))
+        )
         return found
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from xmsejax._internal.storage import UNFINISHED, write_whole
 from xmsejax.estimators import ML
-from xmsejax.simulation import simulate
+from xmsejax.risk.simulation import simulate
 from xmsejax.studies import version1
 from xmsejax.studies.description import describe_study
 from xmsejax.studies.pieces import Piece, Sums

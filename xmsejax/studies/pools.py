@@ -16,7 +16,8 @@ import numpy as np
 lazy import cloudpickle
 lazy import distributed
 
-from xmsejax._internal.parallel import chosen_platform, on_cpu, usable_cores
+from xmsejax._internal.arrays import chosen_platform, on_cpu
+from xmsejax._internal.parallel import usable_cores
 from xmsejax.studies.pieces import Piece, Plan, Sums, compute
 
 # Dask drops a lost job after 15 s, and only then does an adaptive cluster ask for another.

@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,15 +18,15 @@ from xmsejax._internal.extras import require
 from xmsejax._internal.progress import progress as progress_bar
 from xmsejax.design import Design
 from xmsejax.estimators import ML, Estimator
-from xmsejax.estimators.kinds import check_estimator
-from xmsejax.sampling import MAX_REPLICATIONS, as_key
-from xmsejax.simulation import Job
+from xmsejax.estimators.base import check_estimator
+from xmsejax.risk.chunks import Job
+from xmsejax.risk.sampling import MAX_REPLICATIONS, as_key
+from xmsejax.risk.trial import Trial
 from xmsejax.status import Status
 from xmsejax.studies.checkpoint import Checkpoint
 from xmsejax.studies.pieces import Piece, Plan, Sums
 from xmsejax.studies.pools import run_pieces
 from xmsejax.studies.settings import Settings
-from xmsejax.trial import Trial
 
 MAX_ROWS = 10**7
 
@@ -80,7 +79,7 @@ def study(
     jobs = []
     for estimator in named_estimators.values():
         check_estimator(estimator)
-        jobs += [Job(replace(trial, estimator=estimator, key=key_data), replications) for trial in trials]
+        jobs += [Job(trial.replace(estimator=estimator, key=key_data), replications) for trial in trials]
     plan = Plan(jobs, str(jax.random.key_impl(typed_key)), chunk_size)
     run = partial(run_pieces, plan, client=client, worker_timeout=worker_timeout)
     sizes = [plan.piece_size(job) for job in jobs]

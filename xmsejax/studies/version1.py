@@ -15,7 +15,7 @@ import numpy as np
 from xmsejax.design import Design
 from xmsejax.estimators import ML, Estimator, Explicit, Regularized
 from xmsejax.kernels import Free
-from xmsejax.simulation import simulate
+from xmsejax.risk.simulation import simulate
 from xmsejax.studies.pieces import Piece, Sums
 from xmsejax.studies.probes import has_user_code, probed_cases
 from xmsejax.studies.settings import Settings, built_in_classes, own_fields, takes_covariance, unbind

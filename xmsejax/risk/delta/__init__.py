@@ -1,5 +1,5 @@
 """The finite-sample MSE difference from least squares, and its gradient."""
 
-from xmsejax.delta.interface import DeltaMSE, delta_mse
+from xmsejax.risk.delta.interface import DeltaMSE, delta_mse
 
 __all__ = ["DeltaMSE", "delta_mse"]

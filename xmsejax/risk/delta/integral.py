@@ -72,10 +72,20 @@ def integrate(trial: Trial, budget: Budget) -> Integral:
     add = partial(_add, trial, trial.error_root)
     zero = np.zeros(())
     integral = Integral(
-        np.asarray(-warm_up(order, budget.size)), zero, zero, np.zeros(order), np.zeros(len(Status), int), _RIDGE * np.eye(order + 1), np.zeros((order + 1, order))
+        np.asarray(-warm_up(order, budget.size)),
+        zero,
+        zero,
+        np.zeros(order),
+        np.zeros(len(Status), int),
+        _RIDGE * np.eye(order + 1),
+        np.zeros((order + 1, order)),
     )
     if is_traced(trial):
-        return jax.lax.while_loop(lambda old: old.is_within(budget), lambda old: add(old, sample(old.replicates[None] + 1)), integral)
+        return jax.lax.while_loop(
+            lambda old: old.is_within(budget),
+            lambda old: add(old, sample(old.replicates[None] + 1)),
+            integral,
+        )
 
     # The host samples several replicates at a time on each core, and adds them in order.
     with progress("delta_mse") as advance:
@@ -96,7 +106,9 @@ def _columns(first: int, count: int, array: Array) -> Array:
 
 def _sample(trial: Trial, plan: Tree, size: int, indices: Index) -> _Sample:
     points = replicates(trial, indices, size)
-    solutions = trial.estimator.solve_each(plan, trial.datasets(points.normal, points.chi_square), precise=False)
+    solutions = trial.estimator.solve_each(
+        plan, trial.datasets(points.normal, points.chi_square), precise=False
+    )
     return _Sample(points, solutions.shift.T, solutions.status)
 
 

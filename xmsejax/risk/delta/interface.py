@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Index, Scalar, constant, host_or_compiled, is_traced, namespace
@@ -18,8 +19,6 @@ from xmsejax.risk.loss import weighted
 from xmsejax.risk.sampling import Key
 from xmsejax.risk.trial import Trial
 from xmsejax.status import HasStatus, Status, flag, worst, worst_counted
-
-lazy from numpy.typing import ArrayLike
 
 MAX_DRAWS = 10**10
 # Enough replicates for their scatter to give a standard error, each with a number of draws between these.
@@ -101,7 +100,9 @@ def _delta_mse(trial: Trial, budget: Budget) -> DeltaMSE:
 _integrate = jax.custom_jvp(integrate)
 
 
-def _integrate_jvp(primals: tuple[Trial, Budget], tangents: tuple[Trial, Budget]) -> tuple[Integral, Integral]:
+def _integrate_jvp(
+    primals: tuple[Trial, Budget], tangents: tuple[Trial, Budget]
+) -> tuple[Integral, Integral]:
     """Each gradient is computed only if it is asked for: those in theta0 and alpha are far cheaper."""
     trial, budget = refuse_derivatives("delta_mse has a first derivative only", primals)
     tangent, _ = tangents
@@ -125,7 +126,10 @@ def _integrate_jvp(primals: tuple[Trial, Budget], tangents: tuple[Trial, Budget]
         gradient = [slopes.scaling_slope(rebuild, alpha, spent)]
     else:
         gradient = slopes.setting_slopes(rebuild, settings, spent)
-    pairs = [(integral.theta0_slope, tangent.theta0), *zip(gradient, (steps[index] for index in moved), strict=True)]
+    pairs = [
+        (integral.theta0_slope, tangent.theta0),
+        *zip(gradient, (steps[index] for index in moved), strict=True),
+    ]
     # Zeroing keeps a failed problem's NaN out of the gradient of an argument that a batch shares.
     terms = [jnp.sum(jnp.where(trial.is_sound, slope, 0) * step) for slope, step in pairs if _is_moved(step)]
     still = jax.tree.map(lambda leaf: SymbolicZero(jax.typeof(leaf).to_tangent_aval()), integral)

@@ -6,13 +6,12 @@ import jax
 import numpy as np
 from jax.scipy import special as jax_special
 from jax.tree_util import Partial
+lazy from scipy import special
+lazy from scipy.stats import qmc
 
 from xmsejax._internal.arrays import Array, Index, Scalar, constant, map_jax_function, namespace
 from xmsejax._internal.module import Module
 from xmsejax.risk.trial import Trial
-
-lazy from scipy import special
-lazy from scipy.stats import qmc
 
 _BITS = 30
 # The host draws the digital shifts of this many replicates in one call into JAX.
@@ -42,7 +41,9 @@ def replicates(trial: Trial, indices: Index, size: int) -> Points:
     xp = namespace(trial, indices)
     functions = special if xp is np else jax_special
     net = _net(trial.design.order + 1, size // 2)
-    shifts = map_jax_function(Partial(_digital_shift, trial.key, net[:, 0]), (indices.astype("uint32"),), _SHIFTS_AT_ONCE)
+    shifts = map_jax_function(
+        Partial(_digital_shift, trial.key, net[:, 0]), (indices.astype("uint32"),), _SHIFTS_AT_ONCE
+    )
     half = functions.ndtri(((net[:, None] ^ shifts.T[..., None]).astype(float) + 0.5) / 2**_BITS)
     normal = xp.concatenate([half, -half], axis=-1).reshape(len(net), -1)
     if not trial.needs_rss:
@@ -55,4 +56,6 @@ def replicates(trial: Trial, indices: Index, size: int) -> Points:
     cube = xp.where(root > 0, root, 1.0) ** 3
     normaliser = (d - 1 / 6) * xp.log(d) - d - functions.gammaln(d + 1 / 3) + np.log(2 * np.pi) / 2
     ratio = xp.where(root > 0, xp.exp(normaliser + normal[0] ** 2 / 2 + d * (1 - cube + xp.log(cube))), 0.0)
-    return Points(normal[1:], xp.where(spare_rows > 0, 2 * d * cube, 0.0), xp.where(spare_rows > 0, ratio, 1.0) / size)
+    return Points(
+        normal[1:], xp.where(spare_rows > 0, 2 * d * cube, 0.0), xp.where(spare_rows > 0, ratio, 1.0) / size
+    )

@@ -51,7 +51,10 @@ def setting_slopes(rebuild: Callable[..., Trial], settings: list[Array], budget:
             errors = (moved.error_root @ points.normal).T
             # Recomputing keeps one draw's matrices in memory, not every draw's.
             draw = jax.checkpoint(lambda *row: _surrogate(moved, *row))
-            return estimator.over(moved.datasets(points.normal, points.chi_square), draw, errors, tuned) @ points.mass
+            return (
+                estimator.over(moved.datasets(points.normal, points.chi_square), draw, errors, tuned)
+                @ points.mass
+            )
 
         return jax.grad(total)(settings)
 

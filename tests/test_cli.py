@@ -14,7 +14,6 @@ from typer.testing import CliRunner
 
 import xmsejax as xj
 from tests.cases import DATA, NOISE_VAR, ORDER, THETA0, U, regularized
-from xmsejax import _traces
 from xmsejax.cli import app, cache, saving
 from xmsejax.cli.problem import built_in_example
 
@@ -271,22 +270,6 @@ def test_tune_turns_the_built_in_loss_into_a_gain(tmp_path):
     assert report["mse"] < report["mse_ml"] < report["mse_at_alpha_1"]
     assert f"best: alpha = {report['alpha']:.3g}" in (tmp_path / "alpha.svg").read_text()
     assert run("tune", "--draws", 1024).endswith(report["verdict"] + "\n")
-
-
-def test_stored_traces_give_the_same_result_and_damaged_ones_are_remade(tmp_path, monkeypatch):
-    def total(decay):
-        monkeypatch.setattr(_traces, "_loaded", {})
-        return xj.xmse_finite(regularized("TC", decay=decay), THETA0, design).total
-
-    design = xj.Design.fir(U, ORDER)
-    expected = total(0.5), total(0.7)
-    monkeypatch.setattr(_traces, "folder", tmp_path)
-    assert_allclose([total(0.5), total(0.7)], expected)
-    (stored,) = tmp_path.iterdir()
-    whole = stored.stat().st_size
-    stored.write_bytes(stored.read_bytes()[:100])
-    assert_allclose(total(0.7), expected[1])
-    assert stored.stat().st_size > whole / 2
 
 
 def test_the_cache_heals_and_a_run_from_it_prints_the_same(record, tmp_path):

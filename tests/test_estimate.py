@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
-from xmsejax.estimators.problems import Moments, Statistics
-from xmsejax.estimators.rays import ray_along
+from xmsejax.linalg.dense import Dense
+from xmsejax.linalg.rays import ray_along
+from xmsejax.linalg.reduction import reduce_rows
 
 import xmsejax as xj
 from tests import oracles
@@ -21,17 +22,15 @@ def test_every_route_to_a_criterion_equals_its_n_by_n_definition(criterion, seed
     rng = np.random.default_rng(seed)
     alpha, noise_var, scale = rng.lognormal(size=3)
     K, Phi = oracles.kernel("SS", ORDER, decay=rng.uniform(0.3, 0.99)), SINUSOID if seed == 0 else PHI
-    Q, R = np.linalg.qr(Phi)
-    sizes = np.asarray(noise_var), np.asarray(float(SAMPLES))
-    statistics = Statistics(R, Q.T @ Y, np.asarray(np.sum((Y - Q @ Q.T @ Y) ** 2)), *sizes)
+    data = reduce_rows(Phi, Y)[0].replace(noise_var=np.asarray(noise_var))
     routes = [
-        statistics.terms(scale * K),
-        ray_along(statistics, K).terms(np.full((1, 1), scale / noise_var)),
-        Moments(Phi.T @ Phi, Phi.T @ Y, Y @ Y, *sizes).terms(scale * K),
+        Dense(data, scale * K).terms,
+        jax.jit(lambda P: Dense(data, P).terms)(scale * K),
+        ray_along(data.replace(z=data.z[None]), K[None]).at(np.full((1, 1, 1), scale / noise_var)).terms,
     ]
     expected = oracles.cost(criterion, Phi, Y, scale * K, noise_var, alpha)
-    for terms, _ in routes:
-        assert_allclose(CRITERIA[criterion].cost(terms, alpha), expected, rtol=1e-10)
+    for terms in routes:
+        assert_allclose(np.ravel(CRITERIA[criterion].cost(terms, alpha)), expected, rtol=1e-10)
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)

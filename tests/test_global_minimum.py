@@ -10,6 +10,7 @@ from scipy import linalg
 import xmsejax as xj
 from tests import cases, oracles
 from tests.cases import REFERENCE, regularized, slow
+from xmsejax._internal.arrays import batched
 from xmsejax.solver import grid
 
 ROUGH = REFERENCE["finite_ss20_eb"]
@@ -95,15 +96,18 @@ def test_a_valley_that_rounding_ends_is_not_called_ok():
         assert xj.xmse_finite(regularized("DC", "sure", alpha), cases.THETA0, design).status != xj.Status.OK
 
 
-def test_a_line_is_refined_where_a_minimum_hides_beside_another():
-    def scanned(at):
-        def visit(point):
-            x = 57 * point[0]
-            return (jnp.minimum((x - 30) ** 2, (x - at) ** 2 - 0.5),)
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_a_grid_is_refined_where_a_minimum_hides_beside_another_and_not_elsewhere(xp):
+    hidden = np.array([29.0, 34.0, 45.0])
 
-        return grid.scan_coarse_then_fine(visit, 2.0)[0]
+    def scanned():
+        def visit(points):
+            x = 56 * points
+            return xp.minimum((x - 32) ** 2, (x - hidden[None]) ** 2 - 0.5), None
 
-    hidden = np.array([28.0, 34.0, 46.0])
-    for values in (jax.lax.map(scanned, hidden), jax.vmap(scanned)(hidden)):
-        assert_allclose(values.argmin(axis=1), hidden)
-        assert_allclose(values.min(axis=1), -0.5)
+        return grid.scan(xp, visit, lambda nodes: None, 1, np.full(3, 3.0), 8).values
+
+    values = batched(scanned)()
+    assert_allclose(values.argmin(axis=0), hidden)
+    assert_allclose(values.min(axis=0), -0.5)
+    assert np.isfinite(values).sum(axis=0).max() < 28

@@ -57,6 +57,10 @@ def test_own_kernel_and_criterion_need_no_derivative():
     assert floats(own.hyper) == pytest.approx(floats(built_in.hyper), rel=1e-7)
 
 
-def test_a_subclass_does_not_inherit_the_coarse_grid():
-    assert kernels.TC().has_wide_minima
-    assert not type("Own", (kernels.TC,), {})().has_wide_minima
+def test_a_subclass_may_write_its_entries_in_jax():
+    class Own(kernels.TC):
+        def entry(self, k, l, decay):
+            return jnp.zeros((k.size, k.size)).at[k - 1, l - 1].set(decay ** jnp.maximum(k, l))
+
+    own, built_in = (xj.estimate(xj.Regularized(kind()), PHI, Y, NOISE_VAR) for kind in (Own, kernels.TC))
+    assert_allclose(own.theta, built_in.theta, rtol=1e-7)

@@ -5,11 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from xmsejax.estimators.problems import Statistics
+from xmsejax._internal.arrays import batched
+from xmsejax.linalg.problems import Statistics
+from xmsejax.search import interpolation, lattice, scale
+from xmsejax.search.batch import Route
 
 import xmsejax as xj
 from tests import oracles
-from xmsejax.estimators import batch, interpolation, lattice
 from xmsejax.kernels.ranges import DECAY
 from xmsejax.solver import line
 from xmsejax.solver.stencil import Stencil
@@ -24,24 +26,24 @@ def problem(theta0, rows=30, noise_var=1.0, estimate_noise=False, weakest=1.0):
     rng = np.random.default_rng(0)
     R = np.linalg.qr(oracles.regressors(rng.normal(size=rows), ORDER), mode="r")
     R = np.geomspace(1, weakest, ORDER)[:, None] * R
-    centre = Statistics(R, R @ theta0, *np.array([(rows - ORDER) * noise_var, noise_var, rows]))
+    centre = Statistics(R, R @ theta0, *np.array([noise_var, (rows - ORDER) * noise_var, rows]))
     z = centre.z[:, None] + np.sqrt(noise_var) * rng.normal(size=(ORDER, DRAWS))
     rss = noise_var * rng.chisquare(rows - ORDER, DRAWS)
     variances = rss / (rows - ORDER) if estimate_noise else np.full(DRAWS, noise_var)
-    return centre, centre._replace(z=z, rss=rss, noise_var=variances)
+    return centre, centre.replace(z=z.T, rss=rss, noise_var=variances)
 
 
-@jax.jit
 def interpolated(estimator, centre, data):
-    return batch.shifter(estimator, centre)(data)
+    return jax.tree.leaves(estimator.solve_each(estimator.plan(centre), data, precise=True))
 
 
-exact = jax.jit(batch.exact)
+def exact(estimator, data):
+    return jax.tree.leaves(Route().solve(estimator.objective(data)))
 
 
 def costs_and_shifts(data, vectors):
     """TC's EB cost and its shift from least squares, in NumPy."""
-    for z, noise_var, vector in zip(data.z.T, data.noise_var, np.asarray(vectors), strict=True):
+    for z, noise_var, vector in zip(data.z, data.noise_var, np.asarray(vectors), strict=True):
         M = data.R @ oracles.kernel("TC", ORDER, *vector) @ data.R.T / noise_var + np.eye(ORDER)
         misfit = np.linalg.solve(M, z)
         yield z @ misfit / noise_var + np.linalg.slogdet(M)[1], -np.linalg.solve(data.R, misfit)
@@ -67,32 +69,30 @@ def test_a_users_kernel_agrees_with_the_exact_search(case):
     costs, true_shifts = zip(*costs_and_shifts(data, vectors), strict=True)
     lowest, _ = zip(*costs_and_shifts(data, exact_vectors), strict=True)
     assert np.max(np.subtract(costs, lowest)) < 1e-3
-    assert_allclose(shifts.T, true_shifts, atol=1e-7 * abs(shifts).max())
+    assert_allclose(shifts, true_shifts, atol=1e-7 * abs(shifts).max())
     assert (status <= xj.Status.AT_BOUND).all()
     # Near a bound the cost is too flat to say whether the minimum is on it.
     assert np.mean(status == exact_status) > 0.85
 
 
-def test_the_program_for_a_gpu_gives_the_same_estimates(monkeypatch):
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_compiled_programs_give_the_estimates_of_the_host(backend, monkeypatch):
     centre, data = problem(0.1 * SMOOTH)
-    in_turn = interpolated(OWN_TC, centre, data)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    abreast = jax.jit(lambda: batch.shifter(OWN_TC, centre)(data))
-    assert f"{DRAWS // 16}x{ORDER}x{ORDER}x" in abreast.lower().as_text()
-    assert_allclose(abreast()[0], in_turn[0], atol=1e-5)
+    on_host = interpolated(OWN_TC, centre, data)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    lowered = jax.jit(lambda *problem: interpolated(OWN_TC, *problem)).lower(centre, data)
+    assert (f"{DRAWS // 16}x{ORDER}x{ORDER}x" in lowered.as_text()) == (backend == "gpu")
+    assert_allclose(lowered.compile()(centre, data)[0], on_host[0], atol=1e-5)
 
 
+@batched
 def test_a_smooth_system_needs_few_nodes_and_almost_no_exact_search():
-    @jax.jit
-    def effort(centre, data):
-        tables = lattice.tabulate(OWN_TC, centre)
-        table = interpolation._profile(OWN_TC, tables, data)
-        return tables.scales.segments.sum(), interpolation._interpolate(OWN_TC, tables, data, table)[1].mean()
-
-    segments, trusted = effort(*problem(SMOOTH))
+    centre, data = problem(SMOOTH)
+    tables, objective = OWN_TC.plan(centre).lattice, OWN_TC.objective(data)
+    _, trusted = interpolation._near_lowest_node(objective, tables, interpolation._profile(objective, tables))
     assert lattice.suits_lattice(OWN_TC.kernel, ORDER)
-    assert segments < 56 * 10 / 4  # A quarter of the scan of tune
-    assert trusted > 0.97
+    assert tables.scales.segments.sum() < 56 * 10 / 4  # A quarter of a whole scan
+    assert trusted.mean() > 0.97
 
 
 def test_data_that_are_not_numbers_end_with_a_status():
@@ -104,22 +104,26 @@ def test_a_stencil_finds_the_minimum_of_a_slanted_valley_inside_and_on_a_face():
     a, b = (np.indices((10, 10)).reshape(2, 100, 1) - targets[:, None]).astype(float)
     table = a**2 + 1.2 * a * b + b**2
     stencil = Stencil(np.array(np.unravel_index(table.argmin(axis=0), (10, 10))), np.full((2, 1), 9))
-    found = jax.jit(Stencil.minimize)(stencil, [table[stencil.indices((10, 10)), np.arange(3)]])
+    found = batched(Stencil.minimize)(stencil, [table[stencil.indices((10, 10)), np.arange(3)]])
     assert_allclose(found.x, [[4.3, 0.4, 0], [5.6, 8.8, 3.2 - 0.6 * 0.5]], atol=1e-9)
     assert found.doubt.max() < 1e-9
 
 
 def test_a_line_prefers_a_lower_minimum_that_hides_between_its_points():
     values = np.minimum((line.GRID - 20) ** 2, (line.GRID - 60.5) ** 2 - 0.01)
-    assert_allclose(jax.jit(line.locate)(values), [[60.5], [-0.01]])
+    for locate in (line.locate, jax.jit(line.locate)):
+        assert_allclose(jax.tree.leaves(batched(locate)(values)), [[60.5], [-0.01]])
 
 
 @pytest.mark.parametrize("criterion", ["eb", "sure", "gcv"])
-def test_a_scan_that_stops_early_misses_no_minimum(criterion):
+def test_a_scan_that_stops_early_misses_no_minimum(criterion, monkeypatch):
     estimator = xj.Regularized(xj.kernels.SS(decay=0.3), criterion)
     # The last tap has next to no prior variance, so it puts a second minimum at a far larger scale.
     for theta0 in (0 * SMOOTH, 0.3**LAGS, 0.3**LAGS + 8 * (LAGS == ORDER - 1), 1e4 * SMOOTH):
         centre, data = problem(theta0, estimate_noise=True)
-        early, full = interpolated(estimator, centre, data), exact(estimator, data)
+        early = interpolated(estimator, centre, data)
+        with monkeypatch.context() as patch:
+            patch.setattr(scale, "_MANY_DATASETS", np.inf)
+            full = exact(estimator, data)
         assert_allclose(early[1], full[1], rtol=1e-5)
         assert (early[2] == full[2]).all()

@@ -1,6 +1,7 @@
 import jax
 
-from xmsejax._internal.parallel import Threads, on_cpu
+from xmsejax._internal.arrays import on_cpu
+from xmsejax._internal.parallel import Threads
 
 
 def test_threads_stay_on_the_cpu_that_the_caller_chose_over_a_gpu(monkeypatch):

@@ -243,8 +243,8 @@ def test_a_users_code_is_found_wherever_it_sits():
 def test_version_2_notices_an_edit_to_a_users_estimator(tmp_path):
     def damped(factor):
         class Damped(xj.JamesStein):
-            def formula(self, theta, V):
-                return -factor * theta
+            def shift(self, data, eta):
+                return -factor * data.theta_ml
 
         return Damped()
 

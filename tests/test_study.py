@@ -19,7 +19,7 @@ from pandas.testing import assert_frame_equal
 import xmsejax as xj
 from tests.cases import NOISE_VAR, ORDER, THETA0, U, regularized
 from xmsejax._internal import progress
-from xmsejax.risk.simulation import Job
+from xmsejax.risk.chunks import Job
 from xmsejax.risk.trial import Trial
 from xmsejax.studies import pieces, pools, study
 

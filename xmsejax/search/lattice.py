@@ -102,7 +102,7 @@ def pilots(centre: Statistics) -> Statistics:
     xp = centre.xp
     rng = np.random.default_rng(0)
     spare_rows = centre.n_samples - centre.order
-    z = centre.z + xp.sqrt(centre.noise_var) * rng.normal(size=(centre.order, _PILOTS)).T
+    z = centre.z[None] + xp.sqrt(centre.noise_var) * rng.normal(size=(centre.order, _PILOTS)).T
     # The cube root of a chi-square is nearly normal.
     variance = 2 / (9 * xp.maximum(spare_rows, 1))
     scores = np.r_[-3.5, 3.5, rng.normal(size=_PILOTS - 2)]

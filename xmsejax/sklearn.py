@@ -63,7 +63,7 @@ class RegularizedRegressor(RegressorMixin, BaseEstimator):
             data = data.replace(noise_var=np.float64(self.noise_var))
         elif data.n_samples - rank < FEW_SPARE_ROWS:
             data = data.replace(noise_var=likeliest_noise_var(estimator, data))
-        posterior = tuned_posterior(estimator, data)
+        posterior = tuned_posterior(estimator, data, precise=True)
         self.status_ = Status(int(posterior.tuned.status))
         if not np.isfinite(posterior.theta).all():
             raise ValueError(f"{estimator} gives no estimate for these data: {self.status_.message}")

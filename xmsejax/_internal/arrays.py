@@ -68,7 +68,7 @@ def compile_briefly[**P, T](function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
-        return to_host(brief(*arguments, **options)) if host_is_open() else plain(*arguments, **options)
+        return to_host(brief(*arguments, **options)) if is_eager() else plain(*arguments, **options)
 
     return call
 
@@ -222,7 +222,7 @@ def each_row[T](xp: ModuleType, function: Callable[[Index], T], count: int, widt
 
 def map_jax_function[T](function: Callable[..., T], rows: tuple, width: int) -> T:
     """``vmap`` of a JAX function that is a pytree. The host pads to ``width`` rows, to compile it only once."""
-    if is_traced((function, rows)) or not host_is_open():
+    if is_traced((function, rows)) or not is_eager():
         return jax.vmap(function)(*rows)
     count = len(jax.tree.leaves(rows)[0])
     blocks = (np.minimum(np.arange(first, first + width), count - 1) for first in range(0, count, width))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xmsejax._internal.arrays import Matrix, Vector, batched, host_or_compiled, take, to_host
+from xmsejax._internal.arrays import Matrix, Vector, batched, to_host
 from xmsejax.estimators.regularized import Regularized
 from xmsejax.kernels.base import Hyper
 from xmsejax.linalg.dense import log_evidence, posterior
@@ -33,16 +33,11 @@ class Posterior(NamedTuple):
     log_evidence: float
 
 
-@host_or_compiled
-def _tune_each(estimator: Regularized, datasets: Statistics) -> Tuned:
-    return estimator.tune_each(datasets, precise=False)
-
-
 @batched
-def tuned_posterior(estimator: Regularized, data: Statistics) -> Posterior:
-    """Tune the kernel until its cost is as good as the lowest, which compiles nothing for a built-in one."""
+def tuned_posterior(estimator: Regularized, data: Statistics, *, precise: bool = False) -> Posterior:
+    """Unless ``precise``, shapes are tuned only until the cost is as good as the lowest, which compiles nothing."""
     estimator, data = to_host((estimator, data))
-    tuned = take(to_host(_tune_each(True, estimator, data.replace(z=data.z[None]))), 0)
+    tuned = estimator.tune(data, precise=precise or estimator.is_cheap(data.order))
     weights, priors = estimator.priors(data.order, tuned.eta)
     means, roots = map(np.array, zip(*(posterior(data, P) for P in priors), strict=True))
     theta = weights @ means
@@ -69,7 +64,7 @@ def likeliest_noise_var(estimator: Regularized, data: Statistics) -> np.ndarray:
     decades = np.linspace(1 - _NOISE_DECADES, 0, _NOISE_POINTS)
     for _ in range(_NOISE_ROUNDS):
         variances = mean_square * 10**decades
-        tuned = to_host(_tune_each(True, estimator, copies.replace(noise_var=variances)))
+        tuned = estimator.tune_each(copies.replace(noise_var=variances), precise=False)
         best = np.nan_to_num(list(map(evidence, variances, tuned.eta, strict=True)), nan=-np.inf).argmax()
         decades = decades[best] + np.linspace(-1, 1, _NOISE_POINTS) * (decades[1] - decades[0])
     return np.asarray(variances[best])

@@ -92,7 +92,8 @@ def _column_argmin(values: jax.Array) -> jax.Array:
     Each value carries its row in its last bits through a minimum.
     """
     row_bits = 2 ** values.shape[-2].bit_length() - 1
-    bits = jnp.minimum(values, np.finfo(float).max).view(int)
+    # A zero with a row in its last bits would be subnormal, and XLA flushes those.
+    bits = jnp.minimum(values + TINY, np.finfo(float).max).view(int)
     tagged = (bits & ~row_bits | jnp.arange(values.shape[-2])[:, None]).view(float)
     while (rows := tagged.shape[-2]) > 1:
         half = (rows + 1) // 2

@@ -39,10 +39,12 @@ lazy import xmsejax.generators as generators
 lazy import xmsejax.plots as plots
 lazy import xmsejax.semiparametric as semiparametric
 lazy from xmsejax.identification import (
+    BadSamples,
     FrequencyResponse,
     Gain,
     Model,
     ResidualCheck,
+    StaticGain,
     StepResponse,
     Validation,
     fit,
@@ -54,6 +56,7 @@ __all__ = [
     "ML",
     "XMSE",
     "Alignment",
+    "BadSamples",
     "Bayes",
     "Comparison",
     "Criterion",
@@ -73,6 +76,7 @@ __all__ = [
     "ResidualCheck",
     "SampledTerms",
     "Simulation",
+    "StaticGain",
     "Status",
     "StepResponse",
     "Terms",

@@ -8,7 +8,6 @@ import numpy as np
 from typer import Argument, Option
 
 from xmsejax import ML, Gain, Model, Regularized, identification
-from xmsejax._internal.parallel import Threads
 from xmsejax.cli import options, output, saving
 from xmsejax.identification import report
 from xmsejax.identification.fitting import AUTO_KERNELS
@@ -30,6 +29,13 @@ def fit(
         list[int] | None,
         Option(metavar="LAG", help="The first lag, or repeated for each input. Negative reveals feedback."),
     ] = None,
+    poles: Annotated[
+        bool | None,
+        Option(help="Let models with poles compete with the taps. By default unless an estimator is given."),
+    ] = None,
+    keep_bad_samples: Annotated[
+        bool, Option("--keep-bad-samples", help="Fit spikes, sentinels and frozen stretches as logged.")
+    ] = False,
     at_rest: Annotated[bool, Option("--at-rest", help="The inputs were zero before each record.")] = False,
     offset: Annotated[bool, Option(help="Estimate a constant in each output.")] = True,
     noise_order: Annotated[
@@ -75,7 +81,8 @@ def fit(
     criterion = options.read_criterion(criterion)
     weight = options.read_alpha(alpha)
     delays = delay or [0]
-    estimators = _estimators(kernel or ["TC"], fixed, criterion, weight)
+    is_given = kernel or criterion != "eb" or weight != 1 or any(each is not None for each in fixed.values())
+    estimators = _estimators(kernel or ["TC"], fixed, criterion, weight) if is_given else None
     choice = Choice(input_columns or [], output_columns or [], time, decimal, sheet)
     u, y, found_step, time_notes = read_records(files, choice)
     sample_time = found_step if sample_time is None else sample_time
@@ -85,27 +92,23 @@ def fit(
         order,
         delays if len(delays) > 1 else delays[0],
         estimators,
+        poles=poles,
+        keep_bad_samples=keep_bad_samples,
         noise_order=noise_order,
         at_rest=at_rest,
         offset=offset,
         holdout=holdout,
         sample_time=sample_time,
     )
-    # Loading, compiling and running each release the interpreter, so the verdict and the bands overlap.
-    with Threads(1) as pool:
-        verdict = pool.submit(lambda: model.verdict)
-        model.interval()
-        verdict.result()
-
     if taps:
-        saving.write_csv("--taps", taps, report.TAP_COLUMNS, report.tap_rows(model))
+        saving.write_csv("--taps", taps, report.TAP_COLUMNS, model._tap_rows())
     if plot:
-        saving.save_figure(plot, plot_model, model, report.headline(model), (len(y.names), len(u.names)))
+        saving.save_figure(plot, plot_model, model, model._report.headline, (len(y.names), len(u.names)))
     if as_json:
         settings = {"criterion": criterion, "alpha": weight, "sample_time": sample_time}
         output.print_json(settings | _as_dict(model, time_notes))
     else:
-        _print_model(model, criterion.upper(), sample_time, time_notes)
+        _print_model(model, criterion.upper() if is_given else "model", sample_time, time_notes)
 
 
 def _estimators(
@@ -123,25 +126,31 @@ def _as_dict(model: Model, time_notes: list[str]) -> dict[str, Any]:
     low, high = model.interval(0.95)
     arrays = {"lags": model.lags, "taps": model.taps, "low": low, "high": high}
     arrays |= {"dead_time": model.dead_time, "feedback": np.asarray(model.feedback)}
+    gains = {name: values.tolist() for name, values in model.static_gain()._asdict().items()}
     outputs = [
         {
-            "output": name,
-            "kernel": str(getattr(fit.solution.estimator, "kernel", "none")),
-            "status": fit.status.name,
-            "noise_polynomial": fit.noise_polynomial.tolist(),
-            "residuals": {"whiteness": check.whiteness, "independence": check.independence},
-            "gain": fit.gain and dataclasses.asdict(fit.gain) | {"spread": fit.gain.spread},
+            "output": each.name,
+            "kernel": str(getattr(each.fit.solution.estimator, "kernel", "none")),
+            "status": each.fit.solution.status.name,
+            "noise_polynomial": each.fit.noise.denominator.tolist(),
+            "noise_numerator": each.fit.noise.numerator.tolist(),
+            "residuals": {"whiteness": each.check.whiteness, "independence": each.check.independence},
+            "gain": each.fit.gain and dataclasses.asdict(each.fit.gain) | {"spread": each.fit.gain.spread},
+            "bad_samples": [
+                run._asdict()
+                | {"rows": [run.rows[0], run.rows[-1]], "first": str(run.first), "last": str(run.last)}
+                for run in each.bad_samples
+            ],
         }
-        for name, fit, check in zip(
-            model.output_names, model._fits, np.atleast_1d(model.check_residuals()), strict=True
-        )
+        for each in model._report.outputs
     ]
-    plain = ["order", "offset", "hyper", "log_likelihoods", "rank", "poor_excitation", "rows", "dropped_rows"]
-    plain += ["noise_var", "noise_order", "whitening", "verdict"]
-    warnings = [line for index in range(len(outputs)) for line in report.warnings(model, index)]
+    plain = ["order", "offset", "trend", "structures", "hyper", "log_likelihoods", "rank", "poor_excitation"]
+    plain += ["rows", "dropped_rows", "noise_var", "noise_order", "verdict"]
+    warnings = model._report.failures + [line for each in model._report.outputs for line in each.warnings()]
     return (
         {"input": model._per_output(model.input_names), "samples": sum(map(len, model._inputs.records))}
         | {name: array.tolist() for name, array in arrays.items()}
+        | {"static_gain": gains}
         | {name: model._per_output(each[name] for each in outputs) for name in outputs[0]}
         | {name: getattr(model, name) for name in plain}
         | {"validation": model.validation and dataclasses.asdict(model.validation)}
@@ -149,25 +158,28 @@ def _as_dict(model: Model, time_notes: list[str]) -> dict[str, Any]:
     )
 
 
-def _print_model(model: Model, criterion: str, sample_time: float | None, time_notes: list[str]) -> None:
-    output.print_line(report.headline(model) + (f", sample time {sample_time:.6g}" if sample_time else ""))
+def _print_model(model: Model, name: str, sample_time: float | None, time_notes: list[str]) -> None:
+    summary = model._report
+    for line in summary.failures:
+        output.print_line(line, "bold red")
+    output.print_line(summary.headline + (f", sample time {sample_time:.6g}" if sample_time else ""))
     if model.taps.ndim == 1:
-        rows = ([str(lag), *(f"{x:.4g}" for x in row)] for _, _, lag, *row in report.tap_rows(model))
+        rows = ([str(lag), *(f"{x:.4g}" for x in row)] for _, _, lag, *row in model._tap_rows())
         output.print_table(["lag", "tap", "2.5%", "97.5%"], rows)
-    output.print_table(report.RESPONSE_COLUMNS, report.response_rows(model))
+    output.print_table(report.RESPONSE_COLUMNS, summary.response_rows)
     for note in time_notes:
         output.print_line(note, "yellow")
-    for index, (name, fit) in enumerate(zip(model.output_names, model._fits, strict=True)):
-        if len(model.output_names) > 1:
+    for each in summary.outputs:
+        if len(summary.outputs) > 1:
             output.print_line("")
-            output.print_line(f"{name}:", "bold")
-        for line in report.facts(model, index):
+            output.print_line(f"{each.name}:", "bold")
+        for line in each.facts():
             output.print_line(line)
-        for line in report.warnings(model, index):
+        for line in each.warnings():
             output.print_line(line, "yellow")
-        if fit.gain:
-            _print_gain(fit.gain, criterion)
-        output.print_line(report.verdict(fit), "bold")
+        if each.fit.gain:
+            _print_gain(each.fit.gain, name)
+        output.print_line(each.verdict(), "bold")
 
 
 def _print_gain(gain: Gain, name: str) -> None:

@@ -3,7 +3,18 @@
 from xmsejax.identification.fitting import fit
 from xmsejax.identification.gain import Gain
 from xmsejax.identification.model import Model
-from xmsejax.identification.responses import FrequencyResponse, StepResponse
+from xmsejax.identification.report import BadSamples
+from xmsejax.identification.responses import FrequencyResponse, StaticGain, StepResponse
 from xmsejax.identification.validation import ResidualCheck, Validation
 
-__all__ = ["FrequencyResponse", "Gain", "Model", "ResidualCheck", "StepResponse", "Validation", "fit"]
+__all__ = [
+    "BadSamples",
+    "FrequencyResponse",
+    "Gain",
+    "Model",
+    "ResidualCheck",
+    "StaticGain",
+    "StepResponse",
+    "Validation",
+    "fit",
+]

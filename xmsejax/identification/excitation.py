@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xmsejax.identification.regression import unit_columns
+from xmsejax.identification.solution import unit_columns
 
 # A direction 80 dB below the strongest is the rounding of a saved file, not excitation.
 _FAINT = 1e-4
@@ -19,6 +19,8 @@ class Excitation(NamedTuple):
     problem: str | None
     """What is wrong with the inputs, in words."""
     defeats_least_squares: bool
+    is_narrow: bool
+    """Whether the inputs leave out so much that they cannot tell one structure from another."""
 
 
 def describe_steps(records: Sequence[np.ndarray], names: Sequence[str], at_rest: bool) -> str | None:
@@ -36,17 +38,17 @@ def describe_steps(records: Sequence[np.ndarray], names: Sequence[str], at_rest:
 
 def assess(Phi: np.ndarray, rank: int, rows: int, inputs: int, steps: str | None = None) -> Excitation:
     """Count the directions that are excited. ``steps`` is what ``describe_steps`` found."""
-    taps, strengths = Phi.shape[1], np.linalg.svd(unit_columns(Phi), compute_uv=False)
+    taps = Phi.shape[1]
+    strengths = np.linalg.svdvals(unit_columns(Phi))
     strong = min(rank, int(np.sum(strengths > _FAINT * strengths[0])))
     # Each input's mean can make one direction far stronger than the rest.
     average = np.sqrt(np.mean(strengths[min(inputs, len(strengths) - 1) :] ** 2))
     weak = int(np.sum(strengths < average * np.clip(rows**-0.5, *_WEAK)))
     short = rank < taps or 2 * strong <= taps
     subject = "the input excites" if inputs == 1 else "the inputs, which may repeat one another, excite"
-    found = [steps] if steps else []
+    if steps:
+        return Excitation(steps, True, False)
     if short:
         subject = f"{rows} usable rows excite" if rows < taps else subject
-        found.append(f"{subject} only {strong} of {taps} directions")
-    elif weak and not steps:
-        found.append(f"{subject} {weak} of {taps} directions very weakly")
-    return Excitation("; ".join(found) or None, short or bool(steps))
+        return Excitation(f"{subject} only {strong} of {taps} directions", True, rows >= taps)
+    return Excitation(f"{subject} {weak} of {taps} directions very weakly" if weak else None, False, False)

@@ -9,6 +9,8 @@ lazy from scipy import signal, sparse
 
 from xmsejax._internal import checks
 from xmsejax._internal.extras import require
+from xmsejax.identification.mixture import Mixture
+from xmsejax.identification.transfer import tail_recursion
 
 # Both libraries hold A as a dense matrix, which at this size takes 800 MB.
 MAX_STATES = 10_000
@@ -52,12 +54,55 @@ class StateSpace:
             first += memory
         return cls(A, B, C, D)
 
+    def with_tail(self, output: int, A: np.ndarray, drive: np.ndarray, reading: np.ndarray) -> StateSpace:
+        """This system, with ``reading · x[t]`` added to an output, where ``x[t] = A x[t − 1] + drive z[t]``.
+
+        Here z holds this system's states and then its inputs.
+        """
+        states = len(self.A)
+        added = np.c_[drive[:, :states], A]
+        C = np.pad(self.C, ((0, 0), (0, len(A))))
+        C[output] += reading @ added
+        D = self.D.copy()
+        D[output] += reading @ drive[:, states:]
+        joined = np.vstack([np.pad(self.A, ((0, 0), (0, len(A)))), added])
+        return StateSpace(joined, np.vstack([self.B, drive[:, states:]]), C, D)
+
     def select(self, output: int | None, input: int | None) -> StateSpace:
         """The part from one input or to one output. None keeps them all."""
         outputs, inputs = self.D.shape
         rows = slice(None) if output is None else [checks.as_count("output", output, 0, outputs - 1)]
         columns = slice(None) if input is None else [checks.as_count("input", input, 0, inputs - 1)]
         return StateSpace(self.A, self.B[:, columns], self.C[rows], self.D[rows][:, columns])
+
+
+def realise(mixtures: Sequence[Mixture]) -> StateSpace:
+    """The system whose state is each input's past, and then the poles of each structure of each output."""
+    delays = mixtures[0].delays
+    transfers = [member.transfer for mixture in mixtures for member in mixture.active]
+    order = max(int(each.delays.max()) + each.lead + bool(each.sections) for each in transfers)
+    taps = np.zeros((order, len(mixtures), len(delays)))
+    for output, mixture in enumerate(mixtures):
+        for member in mixture.active:
+            lead = member.transfer.lead
+            for channel, first in enumerate(member.transfer.delays):
+                taps[first : first + lead, output, channel] += (
+                    member.weight * member.transfer.coefficients[channel, :lead]
+                )
+    system = StateSpace.from_taps(taps, delays.tolist())
+    memories = np.maximum(delays + order - 1, 1)
+    for output, mixture in enumerate(mixtures):
+        for member in mixture.active:
+            transfer = member.transfer
+            if transfer.sections:
+                # Transposed, one set of states serves every input.
+                A, reading = tail_recursion(transfer.sections)
+                drive = np.zeros((len(A), len(system.A) + len(delays)))
+                for channel, lag in enumerate(delays + transfer.delays + transfer.lead):
+                    source = memories[:channel].sum() + lag - 1 if lag else len(system.A) + channel
+                    drive[:, source] = member.weight * transfer.coefficients[channel, transfer.lead :]
+                system = system.with_tail(output, A.T, drive, reading)
+    return system
 
 
 def to_scipy(system: StateSpace, sample_time: float) -> signal.StateSpace:
@@ -73,9 +118,10 @@ def to_scipy(system: StateSpace, sample_time: float) -> signal.StateSpace:
 def to_control(
     system: StateSpace, sample_time: float, inputs: Sequence[str], outputs: Sequence[str]
 ) -> object:
-    """A transfer function for one input and one output, and otherwise a state-space system.
+    """A transfer function for the taps of one input and one output, and otherwise a state-space system.
 
-    Without Slycot, python-control cannot simulate a matrix of transfer functions.
+    Without Slycot, python-control cannot simulate a matrix of transfer functions, and a polynomial would
+    lose slow poles to rounding.
     """
     control = require("control", "control")
     # python-control reserves the dot for the signals of subsystems.
@@ -83,7 +129,7 @@ def to_control(
         "inputs": [name.replace(".", "_") for name in inputs],
         "outputs": [name.replace(".", "_") for name in outputs],
     }
-    if system.D.size > 1:
+    if system.D.size > 1 or np.triu(system.A).any():
         return control.ss(system.A, system.B, system.C, system.D, sample_time, **names)
     numerators, denominator = _polynomials(system, input=0)
     return control.tf(numerators[0], denominator, sample_time, **names)

@@ -1,4 +1,4 @@
-"""Fit a finite impulse response to measured records."""
+"""Fit an impulse response to measured records."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from xmsejax._internal import checks
+from xmsejax._internal.progress import progress
 from xmsejax.estimators import ML, Estimator, Regularized
 from xmsejax.estimators.base import check_estimator
-from xmsejax.identification.excitation import describe_steps
+from xmsejax.estimators.evidence import FEW_SPARE_ROWS
+from xmsejax.identification.estimation import STAGES, Settings, as_problem, fit_output
+from xmsejax.identification.least_squares import complete_rows
 from xmsejax.identification.model import Model
-from xmsejax.identification.order import ORDERS, choose_order
-from xmsejax.identification.output_fit import fit_output
 from xmsejax.identification.records import Signals, as_experiment
-from xmsejax.identification.regression import Regression
-from xmsejax.identification.solution import FEW_SPARE_ROWS
-from xmsejax.identification.validation import validate
+from xmsejax.identification.regression import Problem
+from xmsejax.identification.taps import possible_orders
 from xmsejax.kernels import DC, SS, TC, BlockDiagonal, TwoSided
 
 DEFAULT_ESTIMATOR = Regularized(TC())
@@ -31,6 +31,8 @@ def fit(
     delay: int | Sequence[int] = 0,
     estimator: Estimator | Sequence[Estimator] | str | None = None,
     *,
+    poles: bool | None = None,
+    keep_bad_samples: bool = False,
     noise_order: int | None = None,
     at_rest: bool = False,
     offset: bool = True,
@@ -42,15 +44,20 @@ def fit(
     :param u: An array, list or pandas object with time along the first axis and a column for each input, or
         a list of such records. NaN marks a missing sample. The rows of pandas objects are matched by their
         index, and a time that is absent from it is a missing sample.
-    :param y: The same for the outputs. Each is tuned by itself.
-    :param order: The number of taps for each input. By default it comes from the data.
+    :param y: The same for the outputs. Each is fitted by itself.
+    :param order: The number of taps for each input. By default it comes from the data. With poles, the
+        response goes on past them.
     :param delay: The first lag, or one for each input. Negative lags reveal feedback.
-    :param estimator: ``ML()``, or ``Regularized(kernel)``, where each input gets its own copy of the kernel,
-        or its own part of a ``BlockDiagonal``. By default the kernel is TC. From a list, or from TC, DC and
-        SS for ``"auto"``, the one with the highest marginal likelihood is taken.
-    :param noise_order: Whiten fully, with an autoregressive noise model of this order. By default both the
-        order and how far to whiten come from the data.
-    :param at_rest: The inputs were zero before each record, so its first rows can be used.
+    :param estimator: For a FIR model: ``ML()``, or ``Regularized(kernel)``, where each input gets its own
+        copy of the kernel, or its own part of a ``BlockDiagonal``. By default the kernel is TC. From a list,
+        or from TC, DC and SS for ``"auto"``, the one with the highest marginal likelihood is taken.
+    :param poles: Let models with poles compete with the taps. They do unless an estimator or a negative
+        delay is given.
+    :param keep_bad_samples: Fit every sample as it was logged. By default spikes, sentinels, dropouts and
+        frozen stretches count as missing, and are listed in ``model.bad_samples``.
+    :param noise_order: The order of an autoregressive noise model; 0 is white noise with no trend. By
+        default the noise model comes from the data.
+    :param at_rest: The inputs were zero before each record. By default the start is estimated.
     :param offset: Estimate a constant in each output of each record.
     :param holdout: Keep this last share of each record out of the fit, and give ``model.validation`` on it.
     :param sample_time: Scales the axes of responses and exported systems, and never the taps. By default
@@ -71,41 +78,44 @@ def fit(
     delays = _as_delays(delay, len(all_inputs.names))
     candidates = [_for_inputs(each, delays) for each in _as_candidates(estimator)]
     negative = max(0, -min(delays))
-    if order is not None:
-        _check_order(order, len(delays), negative)
+    _check_order(order or possible_orders(0, len(delays), negative)[0], len(delays), negative)
+    if poles and (negative or isinstance(candidates[0], ML)):
+        raise ValueError("poles=True needs a regularized estimator and no negative delay")
+    if poles is None:
+        poles = estimator is None and not negative
+    settings = Settings(
+        all_inputs.names, order, delays, candidates, poles, noise_order, at_rest, offset, keep_bad_samples
+    )
 
     stops = [len(record) - round(holdout * len(record)) for record in all_inputs.records]
     inputs, outputs = (
-        side._replace(records=[record[:stop] for record, stop in zip(side.records, stops, strict=True)])
+        side._replace(
+            records=[record[:stop].copy() for record, stop in zip(side.records, stops, strict=True)]
+        )
         for side in (all_inputs, all_outputs)
     )
     _require_variation("input", inputs, at_rest, offset)
     _require_variation("output", outputs, False, offset)
 
-    def regression(output: int) -> Regression:
-        signals = [record[:, output] for record in outputs.records]
-        rest = (order or max(ORDERS[-1], 2 * negative)) if at_rest else 0
-        return Regression(inputs.records, signals, delays, rest=rest, offset=offset)
+    fits = []
+    with progress("Fitting", STAGES * len(outputs.names)) as advance:
+        for index in range(len(outputs.names)):
+            readings = [record[:, index] for record in outputs.records]
+            problem = as_problem(inputs.records, readings, settings)
+            _require_rows(problem, settings, sum(stops))
+            fits.append(fit_output(problem, inputs.records, readings, settings, advance))
 
-    if order is None:
-        order = max(choose_order(regression(index), negative) for index in range(len(outputs.names)))
-        _check_order(order, len(delays), negative)
-    steps, fits = describe_steps(inputs.records, inputs.names, at_rest), []
-    for index in range(len(outputs.names)):
-        rows = regression(index)
-        _require_rows(rows, order, delays, noise_order, at_rest, candidates[0], sum(stops))
-        fits.append(fit_output(rows, order, candidates, noise_order, steps))
-
+    longest = max(each.order for each in fits)
     model = Model(
-        lags=np.add.outer(np.arange(order), delays if np.ndim(delay) else delays[0]),
+        lags=np.add.outer(np.arange(longest), delays if np.ndim(delay) else delays[0]),
         at_rest=at_rest,
         sample_time=sample_time,
-        _inputs=inputs._replace(records=[record.copy() for record in inputs.records]),
-        _outputs=outputs._replace(records=[record.copy() for record in outputs.records]),
+        _inputs=inputs,
+        _outputs=outputs,
         _fits=tuple(fits),
     )
     if holdout:
-        return replace(model, validation=validate(model, all_inputs, all_outputs, stops, same_records=True))
+        return replace(model, validation=model._score(all_inputs, all_outputs, stops))
     return model
 
 
@@ -170,28 +180,19 @@ def _require_variation(role: str, signals: Signals, from_zero: bool, offset: boo
             raise ValueError(f"{subject} {state}, so the record says nothing about a response")
 
 
-def _require_rows(
-    regression: Regression,
-    order: int,
-    delays: list[int],
-    noise_order: int | None,
-    at_rest: bool,
-    estimator: Estimator,
-    samples: int,
-) -> None:
+def _require_rows(problem: Problem, settings: Settings, samples: int) -> None:
     """Least squares and a noise model need a row for each unknown. A kernel makes do with a few."""
-    depth, taps = noise_order or 0, order * len(delays)
-    few = min(taps + 1, 3 if at_rest else FEW_SPARE_ROWS)
-    needed = taps + depth + 1 if depth or isinstance(estimator, ML) else few
-    rows = regression.rows(order, depth)
-    if regression.degrees(rows) >= needed:
-        return
-    lost = max(0, -min(delays)) + depth + (0 if at_rest else max(order - 1 + max(delays), 0))
-    missing = regression.complete_rows(order, depth) - len(rows)
-    raise ValueError(
-        f"order {order} from lag {max(delays)} needs at least {lost + needed + regression.offset} samples "
-        f"in a row, but the {samples} given leave {len(rows)} usable rows"
-        + (f", as missing samples drop {missing}" if missing else "")
-        + ": lower the order"
-        + ("" if at_rest else ", or say that the system starts at rest")
-    )
+    order = settings.order or possible_orders(problem.count, problem.inputs, settings.negative)[0]
+    depth = settings.noise_order or 0
+    taps = order * problem.inputs
+    needed = min(taps + 1, 3 if settings.at_rest else FEW_SPARE_ROWS)
+    if depth or not settings.is_regularized:
+        needed = taps + 2 * depth + 1
+    usable = problem if settings.is_regularized else complete_rows(problem, order)
+    needed += settings.offset * max(len(usable.stretches), 1)
+    if usable.count < needed:
+        raise ValueError(
+            f"order {order} from lag {max(settings.delays)} needs at least {needed} usable rows, but the "
+            f"{samples} samples given leave {usable.count}: lower the order or the delay"
+            + ("" if settings.at_rest else ", or say that the system starts at rest")
+        )

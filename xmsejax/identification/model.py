@@ -1,29 +1,38 @@
 """A fitted impulse response, and what users ask of it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+lazy import pandas as pd
 
 from xmsejax._internal import checks
 from xmsejax.identification import export, onset, report, responses, validation
+from xmsejax.identification.filters import FrequencyDomain
+from xmsejax.identification.mixture import Spread
 from xmsejax.identification.output_fit import OutputFit
 from xmsejax.identification.records import Signals, as_experiment, as_input, holds_records, is_pandas
-from xmsejax.identification.responses import FrequencyResponse, StepResponse
+from xmsejax.identification.report import BadSamples, Pair
+from xmsejax.identification.responses import FrequencyResponse, StaticGain, StepResponse, as_level
+from xmsejax.identification.screening import runs
+from xmsejax.identification.stretches import filled
 from xmsejax.identification.validation import Validation
+from xmsejax.status import Status
 
-if TYPE_CHECKING:
-    import pandas as pd
+# The taps' responses to so many samples take 800 MB.
+_MAX_ENTRIES = 10**8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """``y[t] = offset + Σ taps[k] u[t − lags[k]] + v[t]``, where filtering ``v`` by ``noise_polynomial``
-    leaves white noise of variance ``noise_var``.
+    """``y[t] = offset + trend · t + Σ g[k] u[t − k] + v[t]``, where ``taps`` are the first values of ``g``.
 
-    What belongs to an output, such as ``offset``, ``hyper`` or ``verdict``, is a tuple if there are several.
-    Bands and the gain are computed on first use.
+    The noise obeys ``noise_polynomial(q) v = noise_numerator(q) e``, with white ``e`` of variance
+    ``noise_var``. What belongs to an output, such as ``offset``, ``hyper`` or ``verdict``, is a tuple if
+    there are several. Bands and the gain are computed on first use.
     """
 
     lags: np.ndarray
@@ -40,30 +49,26 @@ class Model:
         values = tuple(values)
         return values if len(values) > 1 else values[0]
 
-    def _stacked(self, vectors: Iterable[np.ndarray]) -> np.ndarray:
-        """A vector for each output as (order, outputs, inputs)."""
-        return np.reshape(list(vectors), (len(self._fits), -1, self.order)).transpose(2, 0, 1)
+    def _per_pair(self, function: Callable[[int, int], ArrayLike]) -> np.ndarray:
+        """``function(output, input)``, with the outputs and the inputs along two new last axes."""
+        values = [[function(o, i) for i in range(len(self.input_names))] for o in range(len(self._fits))]
+        return np.moveaxis(np.array(values), (0, 1), (-2, -1))
 
     def _shaped(self, array: np.ndarray) -> np.ndarray:
-        return array[..., 0, 0] if self._inputs.flat and self._outputs.flat else array
+        return array[..., 0, 0][()] if self._inputs.flat and self._outputs.flat else array
 
-    @property
+    @cached_property
     def _taps(self) -> np.ndarray:
-        return self._stacked(fit.taps for fit in self._fits)
+        return np.array([fit.taps(self.order) for fit in self._fits]).transpose(2, 0, 1)
 
-    @property
-    def _errors(self) -> np.ndarray:
-        return np.sqrt(self._stacked(np.maximum(fit.covariance.diagonal(), 0) for fit in self._fits))
+    @cached_property
+    def _tap_spreads(self) -> list[list[Spread]]:
+        impulse = np.eye(1, self.order)[0]
+        return [[fit.banded.spread(i, impulse) for i in range(len(self.input_names))] for fit in self._fits]
 
     @property
     def _lags(self) -> np.ndarray:
         return np.broadcast_to(self.lags.reshape(self.order, -1), (self.order, len(self.input_names)))
-
-    @property
-    def _covariances(self) -> np.ndarray:
-        """That of the taps from each input to each output, as (outputs, inputs, order, order)."""
-        blocks = (len(self.input_names), self.order) * 2
-        return np.stack([np.einsum("ikil->ikl", fit.covariance.reshape(blocks)) for fit in self._fits])
 
     @property
     def order(self) -> int:
@@ -88,32 +93,55 @@ class Model:
     @property
     def taps(self) -> np.ndarray:
         """Of shape (order,) for one-dimensional ``u`` and ``y``, else (order, outputs, inputs)."""
-        return self._shaped(self._taps)
+        return self._shaped(self._taps.copy())
+
+    @property
+    def structures(self) -> Any:
+        """The weight in the model of each structure, by name, such as ``"50 taps"`` or ``"2 poles"``."""
+        return self._per_output({each.name: each.weight for each in fit.mixture.active} for fit in self._fits)
 
     @property
     def least_squares(self) -> np.ndarray | None:
-        """The unregularized taps under the same noise model, or None if they are not unique."""
-        vectors = [taps for fit in self._fits if (taps := fit.least_squares) is not None]
-        return self._shaped(self._stacked(vectors)) if len(vectors) == len(self._fits) else None
+        """The unregularized taps under the same noise model and tail, or None if they are not unique."""
+        found = [taps for fit in self._fits if (taps := fit.least_squares) is not None]
+        if len(found) < len(self._fits):
+            return None
+        taps = self._taps.copy()
+        for output, own in enumerate(found):
+            taps[: own.shape[1], output] = own.T
+        return self._shaped(taps)
 
     @property
     def covariance(self) -> Any:
         """The posterior mean square of the taps' errors, with the taps ordered input by input."""
-        return self._per_output(fit.covariance for fit in self._fits)
+
+        def joint(spreads: Sequence[Spread]) -> np.ndarray:
+            shifts = np.hstack([spread.responses - spread.estimate for spread in spreads])
+            roots = [np.vstack(each) for each in zip(*(spread.roots for spread in spreads), strict=True)]
+            parts = zip(spreads[0].beliefs, roots, shifts, strict=True)
+            root = np.hstack([np.sqrt(belief) * np.c_[own, shift] for belief, own, shift in parts])
+            return root @ root.T
+
+        return self._per_output(map(joint, self._tap_spreads))
 
     @property
     def offset(self) -> Any:
         """The constant in the output, averaged over the records."""
-        return self._per_output(fit.offset for fit in self._fits)
+        return self._per_output(float(np.nanmean(fit.mixture.offsets)) for fit in self._fits)
 
     @property
     def record_offsets(self) -> Any:
-        """The constant in each record; NaN for one that is too short to use."""
-        return self._per_output(fit.offsets(fit.taps) for fit in self._fits)
+        """The constant in the middle of each record; NaN for one that is too short to use."""
+        return self._per_output(fit.mixture.offsets for fit in self._fits)
+
+    @property
+    def trend(self) -> Any:
+        """The output's drift in a sample, averaged over the records. It is 0 unless one was found."""
+        return self._per_output(float(fit.mixture.trends.mean()) for fit in self._fits)
 
     @property
     def estimator(self) -> Any:
-        """The estimator that was applied, with a kernel for each input."""
+        """The estimator of the FIR structure, with a kernel for each input."""
         return self._per_output(fit.solution.estimator for fit in self._fits)
 
     @property
@@ -123,43 +151,43 @@ class Model:
 
     @property
     def hyper(self) -> Any:
-        """The hyper-parameters by name. With several inputs, each prefixes its own with its index."""
+        """The kernel's hyper-parameters by name. With several inputs, each prefixes its own with its index."""
         return self._per_output(fit.solution.hyper for fit in self._fits)
 
     @property
     def status(self) -> Any:
-        """How the tuning ended."""
-        return self._per_output(fit.status for fit in self._fits)
+        """How the kernel's tuning ended."""
+        return self._per_output(fit.solution.status for fit in self._fits)
 
     @property
     def converged(self) -> bool:
         """True if every status is ``OK`` or ``AT_BOUND``."""
-        return all(fit.solution.estimate.converged for fit in self._fits)
+        return all(fit.solution.status <= Status.AT_BOUND for fit in self._fits)
 
     @property
     def noise_var(self) -> Any:
         """The variance of the whitened noise."""
-        return self._per_output(float(fit.solution.estimate.noise_var) for fit in self._fits)
+        return self._per_output(fit.noise.variance for fit in self._fits)
 
     @property
     def noise_polynomial(self) -> Any:
-        """The filter that whitens the noise, from its leading 1."""
-        return self._per_output(fit.noise_polynomial for fit in self._fits)
+        """The noise model's denominator, from its leading 1, in lags of the output's readings."""
+        return self._per_output(fit.noise.denominator for fit in self._fits)
+
+    @property
+    def noise_numerator(self) -> Any:
+        """The noise model's numerator: 1, or 1 and one more coefficient."""
+        return self._per_output(fit.noise.numerator for fit in self._fits)
 
     @property
     def noise_order(self) -> Any:
-        """The order of the autoregressive noise model; 0 is white noise."""
-        return self._per_output(fit.lagged.depth for fit in self._fits)
-
-    @property
-    def whitening(self) -> Any:
-        """The weight in ``taps`` of the whitened estimate. The rest goes to that for white noise."""
-        return self._per_output(fit.whitening for fit in self._fits)
+        """The degree of ``noise_polynomial``."""
+        return self._per_output(len(fit.noise.denominator) - 1 for fit in self._fits)
 
     @property
     def rank(self) -> Any:
-        """The number of directions in the taps that the inputs excite. The kernel decides the others."""
-        return self._per_output(fit.solution.rank for fit in self._fits)
+        """The number of directions in the taps that the inputs excite."""
+        return self._per_output(fit.rank for fit in self._fits)
 
     @property
     def poor_excitation(self) -> Any:
@@ -169,16 +197,43 @@ class Model:
     @property
     def rows(self) -> Any:
         """The number of output samples that were fitted."""
-        return self._per_output(fit.rows for fit in self._fits)
+        return self._per_output(fit.problem.count for fit in self._fits)
 
     @property
     def dropped_rows(self) -> Any:
-        """The number of rows left out because they touch a NaN."""
-        return self._per_output(fit.dropped_rows for fit in self._fits)
+        """The number of rows left out because a sample is missing or bad."""
+        return self._per_output(self._dropped(fit) for fit in self._fits)
+
+    def _dropped(self, fit: OutputFit) -> int:
+        edges = 0
+        if not fit.solution.parts:
+            # Least squares cannot use the rows whose inputs lie off the record.
+            edges = max(-min(self.delays), 0) + (not self.at_rest) * max(self.order - 1 + max(self.delays), 0)
+        return max(sum(max(len(y) - edges, 0) for y in self._outputs.records) - fit.problem.count, 0)
+
+    @property
+    def bad_samples(self) -> Any:
+        """The runs of samples that were found bad and treated as missing, as a list of ``BadSamples``."""
+        return self._per_output(map(self._bad_samples, range(len(self._fits))))
+
+    def _bad_samples(self, output: int) -> list[BadSamples]:
+        bad = self._fits[output].bad
+        found = []
+        for record, signal in np.unique(bad[:, :2], axis=0).tolist():
+            is_input = signal < len(self.input_names)
+            side = self._inputs if is_input else self._outputs
+            marks = np.zeros(len(side.records[record]), bool)
+            marks[bad[(bad[:, :2] == (record, signal)).all(axis=1), 2]] = True
+            for start, stop in runs(marks).tolist():
+                times = [side.time_of(record, row, self.sample_time) for row in (start, stop - 1)]
+                found.append(
+                    BadSamples(side.names[signal if is_input else output], record, range(start, stop), *times)
+                )
+        return found
 
     @property
     def gain(self) -> Any:
-        """What regularizing the whitened rows gained, as a ``Gain``. None if there is nothing to compare."""
+        """What the model's taps gained over ``least_squares``, as a ``Gain``. None if that is unknown."""
         return self._per_output(fit.gain for fit in self._fits)
 
     @property
@@ -186,103 +241,208 @@ class Model:
         """Whether regularization ``"helps"`` or ``"hurts"``; else ``"undecided"`` or ``"unavailable"``."""
         return self._per_output(fit.verdict for fit in self._fits)
 
+    @cached_property
+    def _dead_times(self) -> np.ndarray:
+        return self._per_pair(lambda o, i: onset.dead_time(self._lags[:, i], self._tap_spreads[o][i]))
+
     @property
     def dead_time(self) -> Any:
         """The first lag from 0 whose tap is significant and a tenth of the largest, or NaN if none is.
 
         It is in samples, and of shape (outputs, inputs) unless ``u`` and ``y`` are one-dimensional.
         """
-        return self._shaped(onset.dead_times(self._lags, self._taps, self._errors))[()]
+        return self._shaped(self._dead_times.copy())
+
+    def _feeds_back(self, output: int, channel: int) -> bool:
+        if self.delays[channel] < 0 and onset.starts_early(
+            self._lags[:, channel], self._tap_spreads[output][channel]
+        ):
+            return True
+        return bool(self._fits[output].feedback[channel])
 
     @property
     def feedback(self) -> Any:
-        """Whether a tap at a negative lag is significant, shaped like ``dead_time``; None if none."""
-        if min(self.delays) >= 0:
-            return None
-        return self._shaped(onset.starts_early(self._lags, self._taps, self._errors))[()]
+        """Whether the output was found to act back on the input, shaped like ``dead_time``."""
+        return self._shaped(self._per_pair(self._feeds_back))
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper end of a credible interval for each tap."""
-        reach = self._shaped(self._stacked(fit.errors.reach(level) for fit in self._fits))
-        return self.taps - reach, self.taps + reach
+        level = as_level(level)
+        _, low, high = self._per_pair(lambda o, i: responses.band(self._tap_spreads[o][i], level))
+        return self._shaped(low), self._shaped(high)
+
+    def _static_gains(self, level: float) -> np.ndarray:
+        return self._per_pair(lambda o, i: responses.band(self._fits[o].static_gain(i), level)[:, 0])
+
+    def static_gain(self, level: float = 0.95) -> StaticGain:
+        """``(value, low, high)`` for the sum of the whole response, each shaped like ``dead_time``."""
+        return StaticGain(*map(self._shaped, self._static_gains(as_level(level))))
+
+    def _continued(self, u: np.ndarray, likeliest: int) -> int | None:
+        """The fitted record that these inputs begin as, if any."""
+        records = self._inputs.records
+        for index in sorted(range(len(records)), key=lambda index: index != likeliest):
+            rows = min(len(u), len(records[index]))
+            if np.array_equal(u[:rows], records[index][:rows], equal_nan=True):
+                return index
+        return None
 
     def predict(self, u: Any) -> Any:
-        """The outputs for each row of ``u``, in the same kind of container; NaN where they touch a NaN.
+        """The outputs for each row of ``u``, in the same kind of container. Missing inputs are interpolated.
 
-        Off the record, the inputs are the fitted records' means, or zero before a start at rest.
+        Inputs that begin as a fitted record did carry on its start, offset and trend. Before any others, the
+        inputs are the fitted records' means, or held steady if those began so, or zero for ``at_rest``.
         """
         if holds_records(u):
-            return [self.predict(record) for record in u]
+            return [self._predict(record, index) for index, record in enumerate(u)]
+        return self._predict(u, 0)
+
+    def _predict(self, u: Any, index: int) -> Any:
         inputs, given = as_input(u, self._inputs)
-        outputs = np.column_stack([fit.predict(inputs, self.delays, self.at_rest) for fit in self._fits])
+        if np.isnan(inputs).all(axis=0).any():
+            raise ValueError("u has an input with no samples")
+        record = self._continued(inputs, index)
+        outputs = np.column_stack(
+            [fit.mixture.predict(filled(fit.clean_inputs(record, inputs)), record) for fit in self._fits]
+        )
         flat = self._outputs.flat and not (self._inputs.flat and np.ndim(u) == 2)
         if is_pandas(u):
-            import pandas as pd
-
             frame = pd.DataFrame(outputs[given], u.index, list(self.output_names))
             return frame.iloc[:, 0] if flat else frame
         return outputs[:, 0] if flat else outputs
 
-    def step_response(self, level: float = 0.95) -> StepResponse:
-        """The running sum of the taps, at the times of ``lags``."""
-        band = responses.step_band(self._taps, self._covariances, responses.deviations(level))
-        return StepResponse(self.lags * self.sample_time, *map(self._shaped, band))
+    def step_response(self, level: float = 0.95, samples: int | None = None) -> StepResponse:
+        """The response to a step over so many samples from the first lag; by default at the ``lags``."""
+        level = as_level(level)
+        length = checks.as_count(
+            "samples", self.order if samples is None else samples, 1, _MAX_ENTRIES // self.order
+        )
+        band = self._per_pair(
+            lambda o, i: responses.band(self._fits[o].banded.spread(i, np.ones(length)), level)
+        )
+        return StepResponse(
+            np.add.outer(np.arange(length), self.lags[0]) * self.sample_time, *map(self._shaped, band)
+        )
 
-    def frequency_response(self, frequencies: Any = None, level: float = 0.95) -> FrequencyResponse:
+    def frequency_response(
+        self, frequencies: ArrayLike | None = None, level: float = 0.95
+    ) -> FrequencyResponse:
         """The response at ``frequencies`` in radians a unit of time; by default 256 from 0 to Nyquist's."""
         if frequencies is None:
             frequencies = np.linspace(0, np.pi / self.sample_time, 256)
-        frequencies = np.atleast_1d(checks.as_floats("frequencies", frequencies, 0, 1))
-        checks.finite("frequencies", frequencies)
-        bands = responses.frequency_bands(
-            frequencies * self.sample_time,
-            self._lags,
-            self._taps,
-            self._covariances,
-            responses.deviations(level),
+        rates = np.atleast_1d(checks.as_floats("frequencies", frequencies, 0, 1))
+        checks.finite("frequencies", rates)
+        level = as_level(level)
+        domain = FrequencyDomain(rates * self.sample_time)
+
+        def bands(output: int, channel: int) -> np.ndarray:
+            impulse = domain.delayed(np.ones(len(rates)), self.delays[channel])
+            return responses.frequency_bands(
+                self._fits[output].banded.spread(channel, impulse, domain), level
+            )
+
+        response, *others = map(self._shaped, self._per_pair(bands))
+        return FrequencyResponse(rates, response, *(each.real for each in others))
+
+    def _score(self, inputs: Signals, outputs: Signals, starts: Sequence[int]) -> Validation:
+        records = [self._continued(u, index) for index, u in enumerate(inputs.records)]
+        scores = [
+            validation.score(
+                fit, name, inputs.records, [y[:, index] for y in outputs.records], records, starts
+            )
+            for index, (name, fit) in enumerate(zip(self.output_names, self._fits, strict=True))
+        ]
+        return Validation(
+            fit=self._per_output(each.fit for each in scores),
+            fit_least_squares=self._per_output(each.fit_least_squares for each in scores),
+            rows=self._per_output(each.rows for each in scores),
         )
-        return FrequencyResponse(frequencies, *map(self._shaped, bands))
 
     def validate(self, u: Any, y: Any, start: int = 0) -> Validation:
         """Score the predictions of ``y`` from row ``start`` on. Earlier rows supply the inputs' past."""
         inputs, outputs = as_experiment(u, y, self._inputs, self._outputs)
-        starts = outputs.first_rows(checks.as_count("start", start, 0, checks.MAX_SAMPLES))
-        return validation.validate(self, inputs, outputs, starts, same_records=False)
+        return self._score(
+            inputs, outputs, outputs.first_rows(checks.as_count("start", start, 0, checks.MAX_SAMPLES))
+        )
+
+    def _checks(self, inputs: Signals, outputs: Signals) -> list[validation.ResidualCheck]:
+        records = [self._continued(u, index) for index, u in enumerate(inputs.records)]
+        return [
+            validation.check_residuals(fit, inputs.records, [y[:, index] for y in outputs.records], records)
+            for index, fit in enumerate(self._fits)
+        ]
 
     def check_residuals(self, u: Any = None, y: Any = None) -> Any:
         """A ``ResidualCheck`` on the given records, or else on the fitted ones."""
-        same, fitted = u is None and y is None, (self._inputs, self._outputs)
-        inputs, outputs = fitted if same else as_experiment(u, y, *fitted)
+        fitted = (self._inputs, self._outputs)
         return self._per_output(
-            validation.check_residuals(self, index, inputs, outputs, same_records=same)
-            for index in range(len(self._fits))
+            self._checks(*(fitted if u is None and y is None else as_experiment(u, y, *fitted)))
         )
 
     def to_scipy(self, *, output: int | None = None, input: int | None = None) -> Any:
-        """A ``scipy.signal.dlti`` in state-space form, without the offset.
+        """A ``scipy.signal.dlti`` in state-space form, with the poles and without the offset.
 
         ``output`` and ``input`` pick one of each, counted from 0, as ``scipy.signal.dbode`` needs.
         """
-        system = export.StateSpace.from_taps(self._taps, self.delays)
+        system = export.realise([fit.mixture for fit in self._fits])
         return export.to_scipy(system.select(output, input), self.sample_time)
 
     def to_control(self) -> Any:
-        """A python-control system with the signals' names, without the offset.
+        """A python-control system with the signals' names, with the poles and without the offset.
 
-        It is a transfer function for one input and one output, and otherwise in state-space form.
+        It is a transfer function for the taps of one input and one output, and otherwise in state-space form.
         """
-        system = export.StateSpace.from_taps(self._taps, self.delays)
+        system = export.realise([fit.mixture for fit in self._fits])
         return export.to_control(system, self.sample_time, self.input_names, self.output_names)
+
+    def _tap_rows(self) -> list[tuple[Any, ...]]:
+        """A row of ``report.TAP_COLUMNS`` for each tap."""
+        columns = [values.reshape(self._taps.shape) for values in (self.taps, *self.interval())]
+        return [
+            (output, source, *row)
+            for o, output in enumerate(self.output_names)
+            for i, source in enumerate(self.input_names)
+            for row in zip(
+                self._lags[:, i].tolist(), *(each[:, o, i].tolist() for each in columns), strict=True
+            )
+        ]
 
     @property
     def table(self) -> pd.DataFrame:
         """One row for each tap, with its output, input, lag and 95% interval."""
-        import pandas as pd
+        return pd.DataFrame(self._tap_rows(), columns=list(report.TAP_COLUMNS))
 
-        return pd.DataFrame(report.tap_rows(self), columns=list(report.TAP_COLUMNS))
+    @cached_property
+    def _report(self) -> report.Report:
+        gains = self._static_gains(0.95)
+        scores = self.validation
+        outputs = []
+        for o, (fit, check) in enumerate(
+            zip(self._fits, self._checks(self._inputs, self._outputs), strict=True)
+        ):
+            pairs = [
+                Pair(
+                    name,
+                    self.delays[i],
+                    self._taps[:, o, i],
+                    self._dead_times[o, i],
+                    gains[:, o, i],
+                    self._feeds_back(o, i),
+                )
+                for i, name in enumerate(self.input_names)
+            ]
+            own = scores and Validation(
+                *(np.ravel(each)[o] for each in (scores.fit, scores.fit_least_squares, scores.rows))
+            )
+            outputs.append(
+                report.Output(
+                    self.output_names[o], fit, pairs, check, own, self._bad_samples(o), self._dropped(fit)
+                )
+            )
+        return report.Report(outputs, [len(record) for record in self._inputs.records], self.order)
 
     def summary(self) -> str:
-        """The responses in brief, the noise, any warnings and the verdict."""
-        return report.summarise(self)
+        """A failed validation first; then the responses in brief, the noise, any warnings and the verdict."""
+        return str(self._report)
 
     __repr__ = summary

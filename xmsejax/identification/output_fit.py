@@ -1,79 +1,158 @@
-"""The fit of one output, which is tuned by itself."""
+"""The fit of one output: its model, and what is worked out from its record on first use."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from xmsejax.estimators import Estimator, Regularized
-from xmsejax.identification import noise
+from xmsejax.estimators import Regularized
+from xmsejax.estimators.evidence import FEW_SPARE_ROWS
 from xmsejax.identification.excitation import Excitation, assess
 from xmsejax.identification.gain import Gain, estimate_gain
-from xmsejax.identification.regression import SAMPLED_ROWS, Lagged, Regression
-from xmsejax.identification.responses import respond
-from xmsejax.identification.solution import FEW_SPARE_ROWS, Solution, solve_triangle
-from xmsejax.identification.uncertainty import Errors, posterior_errors
-from xmsejax.identification.whitening import costs_fit, is_cut_off, whitening_weight
-from xmsejax.status import Status
+from xmsejax.identification.hyperprior import TuningError, tuning_error
+from xmsejax.identification.least_squares import estimated_columns, plain_triangle, unique_taps
+from xmsejax.identification.mixture import Mixture, Spread
+from xmsejax.identification.noise import Noise
+from xmsejax.identification.regression import Disturbance, Problem
+from xmsejax.identification.solution import Solution, statistics
+from xmsejax.identification.stretches import Start
+from xmsejax.identification.taps import kept_lags, reduce_taps
+from xmsejax.identification.transfer import ZERO_FREQUENCY, Transfer
+
+# A response is cut off if the last quarter of its taps holds this share of its energy.
+_TAIL_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class OutputFit:
-    """Vectors of taps hold all those of the first input, then all those of the second."""
-
-    taps: np.ndarray
+    mixture: Mixture
+    """Its first member is the FIR model, whatever its weight."""
+    noise: Noise
+    feedback: np.ndarray
+    """For each input, whether the output was found to act back on it."""
+    by_simulation: bool
+    """Whether held-out simulations gave the weights, as the record refuted the likeliest structure."""
+    bad: np.ndarray
+    """A row with the record, the signal and the row of each bad sample. The output follows the inputs."""
+    problem: Problem
+    trend: bool
+    start: Start
     solution: Solution
-    """The estimate from the whitened rows."""
-    lagged: Lagged
-    whitening: float
-    noise_polynomial: np.ndarray
+    """The FIR model's."""
     likelihoods: dict[str, float]
-    means: np.ndarray
-    """For each record, the means of the columns of ``[Φ y]``."""
-    strengths: np.ndarray
-    """Each input's mean square about its mean."""
-    excitation: Excitation
-    rows: int
-    dropped_rows: int
+    steps: str | None
+    """What ``describe_steps`` found."""
 
     @property
-    def status(self) -> Status:
-        return Status(int(self.solution.estimate.status))
+    def order(self) -> int:
+        return self.mixture.members[0].transfer.lead
 
     @property
-    def verdict(self) -> str:
-        return self.gain.verdict if self.gain else "unavailable"
+    def has_poles(self) -> bool:
+        return any(member.transfer.sections for member in self.mixture.active)
 
-    @property
-    def is_cut_off(self) -> bool:
-        """Whether the response outlasts the order, by more than the noise could feign."""
-        return is_cut_off(self.solution.clear(self.taps), self.strengths)
+    def clean_inputs(self, record: int | None, u: np.ndarray) -> np.ndarray:
+        """Inputs that begin as a fitted record did, with its bad samples missing."""
+        records, signals, rows = self.bad.T
+        found = (records == record) & (signals < u.shape[1]) & (rows < len(u))
+        if found.any():
+            u = u.copy()
+            u[rows[found], signals[found]] = np.nan
+        return u
 
-    def offsets(self, taps: np.ndarray) -> np.ndarray:
-        """The offset of each record that suits these taps."""
-        return self.means[:, -1] - self.means[:, :-1] @ taps
-
-    @property
-    def offset(self) -> float:
-        return float(np.nanmean(self.offsets(self.taps)))
-
-    def predict(self, u: np.ndarray, delays: Sequence[int], at_rest: bool) -> np.ndarray:
-        mean = np.nanmean(self.means, axis=0)[:-1].reshape(len(delays), -1).mean(axis=1)
-        return respond(self.taps, delays, u, mean * (not at_rest), mean) + self.offset
+    def taps(self, order: int) -> np.ndarray:
+        """The first values of the response, a row for each input."""
+        impulse = np.eye(1, order)[0]
+        return np.array([self.mixture.respond(channel, impulse) for channel in range(self.problem.inputs)])
 
     @cached_property
-    def errors(self) -> Errors:
-        return posterior_errors(self.solution, self.taps, self.lagged, self.noise_polynomial)
+    def strengths(self) -> np.ndarray:
+        """Each input's variance if there are several, which takes their units out of a sum over them."""
+        if self.problem.inputs == 1:
+            return np.ones(1)
+        return np.mean([stretch.moments[1] for stretch in self.problem.stretches], axis=0) + 1e-100
+
+    @cached_property
+    def is_cut_off(self) -> bool:
+        """Whether the taps carry the model and end before the response does, by more than noise could feign."""
+        fir = self.mixture.members[0]
+        taps = fir.transfer.coefficients
+        clear = taps**2 > 4 * np.sum(fir.root**2, axis=1).reshape(taps.shape)
+        energy = self.strengths @ (clear * taps**2)
+        is_late = self.order >= 4 and energy[-(self.order // 4) :].sum() > _TAIL_SHARE * energy.sum()
+        return bool(
+            is_late and sum(each.weight for each in self.mixture.active if each.transfer.sections) < 0.5
+        )
+
+    @cached_property
+    def _excited(self) -> tuple[int, Excitation]:
+        whole = self.problem.on([replace(stretch, logged=stretch.u) for stretch in self.problem.stretches])
+        triangle, rows = plain_triangle(whole, self.order)
+        triangle = estimated_columns(whole, triangle)
+        rank = min(statistics(triangle, rows)[1], rows)
+        return rank, assess(triangle[:-1, :-1], rank, rows, whole.inputs, self.steps)
 
     @property
-    def covariance(self) -> np.ndarray:
-        return self.errors.covariance
+    def rank(self) -> int:
+        return self._excited[0]
 
     @property
+    def excitation(self) -> Excitation:
+        return self._excited[1]
+
+    @cached_property
+    def _tuning(self) -> TuningError:
+        fir = self.mixture.members[0]
+        if not self.solution.parts:
+            return TuningError(fir.root[:, :0], np.zeros(len(fir.root)))
+        kept = kept_lags(self.problem, self.order).ravel()
+        root, scatter = tuning_error(self.solution, fir.root)
+        return TuningError(root * kept[:, None], scatter * kept)
+
+    @cached_property
+    def banded(self) -> Mixture:
+        """The mixture with all that its bands allow for."""
+        fir, *others = self.mixture.members
+        if others and self.excitation.is_narrow:
+            # Few poles fit a narrow band of frequencies whatever the plant does outside it.
+            fir = replace(fir, belief=(1 + fir.belief) / 2)
+            others = [replace(member, belief=member.belief / 2) for member in others]
+        if fir.belief:
+            fir = replace(fir, root=np.c_[fir.root, self._tuning.root])
+        return replace(self.mixture, members=(fir, *others))
+
+    def static_gain(self, channel: int) -> Spread:
+        spread = self.banded.spread(channel, np.ones(1), ZERO_FREQUENCY)
+        if not self.is_cut_off:
+            return spread
+        # Taps that were cut off leave out a tail that may be as large as all of them.
+        tail = abs(self.taps(self.order)[channel]).sum()
+        return spread._replace(roots=[np.c_[root, tail] for root in spread.roots])
+
+    @cached_property
+    def plain_taps(self) -> np.ndarray | None:
+        """Those of plain least squares, or None if they are not unique."""
+        return unique_taps(self.problem, plain_triangle(self.problem, self.order)[0])
+
+    @cached_property
+    def _whitened(self) -> tuple[np.ndarray, int]:
+        """The triangle and rows of the taps' regression under the model's noise, clear of the model's tail."""
+        if not self.has_poles:
+            return self.solution.triangle, self.solution.rows
+        taps = self.taps(self.order)
+        head = Transfer(np.zeros(len(taps), int), self.order, (), taps)
+        stretches = []
+        for stretch in self.problem.stretches:
+            unshifted = replace(self.mixture, delays=0 * self.mixture.delays)
+            response = unshifted.predict(stretch.u, None if stretch.first else stretch.record)
+            tail = response - head.simulate(stretch.departures(self.start))
+            stretches.append(replace(stretch, y=stretch.y - tail))
+        disturbance = Disturbance(self.problem, self.noise, self.trend, head)
+        return disturbance.pool(stretches, head, lambda each: reduce_taps(each, self.start, self.order, taps))
+
+    @cached_property
     def least_squares(self) -> np.ndarray | None:
-        statistics = self.solution.statistics
-        return np.linalg.solve(statistics.R, statistics.z) if self.solution.rank == len(self.taps) else None
+        return unique_taps(self.problem, self._whitened[0])
 
     @property
     def why_no_gain(self) -> str | None:
@@ -81,57 +160,42 @@ class OutputFit:
             return "the estimator is least squares"
         if self.excitation.defeats_least_squares:
             return "the excitation is too poor for least squares"
-        if self.solution.spare_rows < FEW_SPARE_ROWS:
+        if self.solution.rows - self.solution.rank < FEW_SPARE_ROWS:
             return "least squares leaves too few spare rows to measure the noise"
-        if self.solution.is_exact:
+        if self.noise.variance < 100 * self.problem.floor:
             return "the record has no noise"
         return None
 
     @cached_property
     def gain(self) -> Gain | None:
-        return None if self.why_no_gain else estimate_gain(self.solution, self.strengths)
+        if self.why_no_gain or self.least_squares is None:
+            return None
+        triangle, rows = self._whitened
+        triangle = estimated_columns(self.problem, triangle)
+        kept = kept_lags(self.problem, self.order).ravel()
+        spare = max(rows - int(kept.sum()), 1)
+        impulse = np.eye(1, self.order)[0]
+        taps = self.taps(self.order).ravel()
+        roots = []
+        scatter = (
+            self.mixture.members[0].weight * self._tuning.scatter
+            if self.mixture.members[0].weight
+            else 0 * taps
+        )
+        for member in self.mixture.active:
+            pairs = [member.linearise(channel, impulse) for channel in range(self.problem.inputs)]
+            roots.append(np.sqrt(member.weight) * np.vstack([root for _, root in pairs]))
+            if not self.by_simulation:
+                scatter = (
+                    scatter
+                    + member.weight * (np.concatenate([response for response, _ in pairs]) - taps) ** 2
+                )
+        strengths = np.repeat(self.strengths, self.order)
+        variance = max(triangle[-1, -1] ** 2 / spare, self.problem.floor)
+        return estimate_gain(
+            triangle, variance, spare, taps[kept], np.hstack(roots)[kept], scatter[kept], strengths[kept]
+        )
 
-
-def fit_output(
-    regression: Regression,
-    order: int,
-    candidates: Sequence[Estimator],
-    noise_order: int | None,
-    steps: str | None,
-) -> OutputFit:
-    """Whiten, then apply the candidate with the highest marginal likelihood."""
-    depth = noise.choose_noise_order(regression, order) if noise_order is None else noise_order
-    rows = regression.rows(order, depth)
-    lagged = regression.compress(rows, order, depth)
-    polynomial, unfiltered = noise.fit_polynomial(lagged), lagged.shifted(0)
-    for name, columns in (("input", unfiltered[:, :-1]), ("output", unfiltered[:, -1])):
-        if not columns.any():
-            raise ValueError(
-                f"the {name} is constant in the usable rows, so they say nothing about a response"
-            )
-
-    triangle = np.linalg.qr(lagged.filtered(polynomial), mode="r")
-    solutions = [solve_triangle(estimator, triangle, lagged.rows) for estimator in candidates]
-    best = max(solutions, key=lambda solution: np.nan_to_num(solution.log_likelihood, nan=-np.inf))
-    taps, weight, means = best.theta.copy(), 1.0, lagged.shifted(0, lagged.means)
-    if depth and noise_order is None and isinstance(best.estimator, Regularized) and costs_fit(lagged, best):
-        # Without a filter there are a few more rows, which are worth a second pass unless rows abound.
-        whole = regression.compress(regression.rows(order), order, 0) if len(rows) < SAMPLED_ROWS else lagged
-        plain = solve_triangle(best.estimator, np.linalg.qr(whole.shifted(0), mode="r"), whole.rows)
-        weight = whitening_weight(regression, rows, lagged, polynomial, plain, best)
-        taps = weight * best.theta + (1 - weight) * plain.theta
-        means = whole.shifted(0, whole.means)
-
-    return OutputFit(
-        taps=taps,
-        solution=best,
-        lagged=lagged,
-        whitening=weight,
-        noise_polynomial=polynomial,
-        likelihoods={str(each.estimator): each.log_likelihood for each in solutions},
-        means=means,
-        strengths=lagged.energies / len(rows),
-        excitation=assess(unfiltered[:, :-1], best.rank, lagged.rows, regression.inputs, steps),
-        rows=len(rows),
-        dropped_rows=regression.complete_rows(order, depth) - len(rows),
-    )
+    @property
+    def verdict(self) -> str:
+        return self.gain.verdict if self.gain else "unavailable"

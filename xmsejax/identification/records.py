@@ -28,6 +28,14 @@ class Signals(NamedTuple):
     """The sample time, if a pandas index stated one."""
     given_rows: Sequence[np.ndarray | None] = ()
     """For each record that was placed by an index, the row to which each of the user's rows went."""
+    given_times: Sequence[pd.Index | None] = ()
+    """For each such record, the index itself."""
+
+    def time_of(self, record: int, row: int, sample_time: float) -> object:
+        """The label that the user's index gave a row, or else the time since the record began."""
+        if self.given_times and (index := self.given_times[record]) is not None:
+            return index[int(np.argmax(self.given_rows[record] == row))]
+        return row * sample_time
 
     def first_rows(self, start: int) -> list[int]:
         """For each record, the row from which on it holds the user's rows ``start`` and later."""
@@ -84,7 +92,10 @@ def as_experiment(u: object, y: object, *like: Signals) -> tuple[Signals, Signal
     input_records = list(inputs.records)
     output_records = list(outputs.records)
     given_rows: list[np.ndarray | None] = [None] * len(output_records)
-    indexes = zip(_indexes(u, inputs), _indexes(y, outputs), strict=True)
+    input_rows = list(given_rows)
+    u_indexes = _indexes(u, inputs)
+    y_indexes = _indexes(y, outputs)
+    indexes = zip(u_indexes, y_indexes, strict=True)
     for number, (u_index, y_index) in enumerate(indexes):
         left = input_records[number]
         right = output_records[number]
@@ -101,10 +112,11 @@ def as_experiment(u: object, y: object, *like: Signals) -> tuple[Signals, Signal
         spacing = _common_spacing(u_side[1], match.spacing, spacing)
         input_records[number] = spread(left, match.input_rows, match.length)
         output_records[number] = spread(right, match.output_rows, match.length)
+        input_rows[number] = match.input_rows
         given_rows[number] = match.output_rows
     return (
-        inputs._replace(records=input_records, spacing=spacing),
-        outputs._replace(records=output_records, given_rows=given_rows),
+        inputs._replace(records=input_records, spacing=spacing, given_rows=input_rows, given_times=u_indexes),
+        outputs._replace(records=output_records, given_rows=given_rows, given_times=y_indexes),
     )
 
 

@@ -1,182 +1,351 @@
-"""Reduce records of any length to a small triangle, on the host, so that their length compiles nothing."""
+"""Generalized least squares over stretches. Each has its own offset, trend and start, which are eliminated."""
 
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+lazy from scipy.linalg import lapack
 
-# Choices of structure look at no more rows than this; the estimate uses them all.
-SAMPLED_ROWS = 50_000
-_BLOCK_ENTRIES = 2**17
-# Inner products square the condition, so past this they give way to a slower QR.
+from xmsejax.identification.noise import ROWS_PER_COEFFICIENT, Noise, Whitener, fit_noise, noise_slopes
+from xmsejax.identification.stretches import Start, Stretch
+from xmsejax.identification.transfer import Transfer
+
+# Inner products square the condition, so past this they give way to QR, which is slower on wide matrices.
 _GRAM_CONDITION = 3e4
-# Relative to a signal's size, less variation than this is rounding.
-_ROUNDING = 1e-13
+_FEW_COLUMNS = 24
+# Relative to the output's spread, less noise than this is rounding.
+_ROUNDING = 1e-10
+# A regressor with no better prior may account for this many times the output's spread.
+BREADTH = 3.0
+# A trend must pay for this many parameters, as a wandering noise feigns one easily.
+_TREND_PRICE = 2
+# A round that moves the deviance by less than this has changed nothing that the data can see.
+SETTLED = 1.0
+# What a pole or a hyper-parameter adds to the deviance for being picked from many values to suit the noise.
+SEARCH_PRICE = 3.0
 
 
-class Lagged(NamedTuple):
-    """The regression of ``y[t − j]`` on the inputs before it, for each shift j from 0 to ``depth``.
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One output's data, and what the user said about them."""
 
-    The columns of ``triangle`` are ``order + depth`` lags of each input and ``1 + depth`` lags of y, free of
-    offsets and rotated so that every inner product between them is kept.
-    """
+    stretches: list[Stretch]
+    offset: bool
+    starts: tuple[Start, ...]
+    """The starts that the records may have had, the least presuming first."""
+    noise_order: int | None
+    first_lags: np.ndarray
+    """For each input, 1 if its first lag holds a controller and must be left out, else 0."""
 
-    triangle: np.ndarray
-    order: int
-    depth: int
-    rows: int
-    """The number of rows, less one for each offset."""
-    means: np.ndarray
-    """For each record, the mean of each column, or NaN if it has no rows."""
+    @cached_property
+    def count(self) -> int:
+        return sum(stretch.count for stretch in self.stretches)
 
-    def shifted(self, shift: int, matrix: np.ndarray | None = None) -> np.ndarray:
-        """``[Φ y]``, ``shift`` samples earlier, from the triangle or another matrix with its columns."""
-        starts = np.arange(0, len(self.triangle), self.order + self.depth)
-        columns = np.append(starts[:-1, None] + np.arange(self.order), starts[-1]) + shift
-        return (self.triangle if matrix is None else matrix)[:, columns]
+    @cached_property
+    def spread(self) -> float:
+        """The output's root mean square about each stretch's offset."""
+        squares = sum(np.nansum((each.y - self.level(each)) ** 2) for each in self.stretches)
+        return float(np.sqrt(squares / self.count)) or _ROUNDING
 
     @property
-    def energies(self) -> np.ndarray:
-        """Each input's sum of squares, averaged over its lags."""
-        return np.sum(self.shifted(0)[:, :-1] ** 2, axis=0).reshape(-1, self.order).mean(axis=1)
+    def floor(self) -> float:
+        """The least variance that noise can have."""
+        return (_ROUNDING * self.spread) ** 2
 
-    def filtered(self, polynomial: np.ndarray, matrix: np.ndarray | None = None) -> np.ndarray:
-        """``[Φ y]`` after the filter ``Σ polynomial[j] q⁻ʲ``."""
-        return np.sum([weight * self.shifted(j, matrix) for j, weight in enumerate(polynomial)], axis=0)
+    @property
+    def inputs(self) -> int:
+        return len(self.first_lags)
 
+    @property
+    def longest(self) -> int:
+        """The number of samples in the longest stretch."""
+        return max(len(stretch.y) for stretch in self.stretches)
 
-class Regression:
-    """The rows that relate one output to the inputs. A row is an index into the records laid end to end.
+    def on(self, stretches: Sequence[Stretch]) -> Problem:
+        return replace(self, stretches=list(stretches))
 
-    Each input is moved by its delay, and NaN stands for whatever is not on record, so one rule keeps out the
-    rows that touch a missing sample, an unknown past or a join.
-    """
-
-    def __init__(
-        self,
-        inputs: Sequence[np.ndarray],
-        outputs: Sequence[np.ndarray],
-        delays: Sequence[int],
-        *,
-        rest: int,
-        offset: bool,
-    ) -> None:
-        """``rest`` is the number of samples before each record in which the inputs are known to be zero."""
-        self.inputs, self.offset = len(delays), offset
-        self._ends = np.cumsum([1 + rest + len(y) for y in outputs])
-        self._signals = np.full((self.inputs + 1, self._ends[-1]), np.nan)
-        self._absent = np.ones(self._signals.shape, bool)
-        self._centres = np.zeros((len(outputs), self.inputs + 1))
-        for u, y, end, centres in zip(inputs, outputs, self._ends, self._centres, strict=True):
-            place = slice(end - rest - len(y), end)
-            for channel, (signal, delay) in enumerate(zip([*u.T, y], [*delays, 0], strict=True)):
-                laid, absent = self._signals[channel, place], self._absent[channel, place]
-                first, last = np.clip([rest + delay, rest + delay + len(y)], 0, len(laid))
-                laid[first:last] = signal[first - rest - delay :][: last - first]
-                absent[first:last] = False
-                if rest and channel < self.inputs:
-                    laid[:first], absent[:first] = 0.0, False
-                if offset and (known := ~np.isnan(laid)).any():
-                    centres[channel] = laid.mean(where=known)
-                    laid -= centres[channel]
-
-    def _widths(self, order: int, depth: int) -> list[int]:
-        return [order + depth] * self.inputs + [1 + depth]
-
-    def _clear_of(self, holes: np.ndarray, order: int, depth: int) -> np.ndarray:
-        clear = np.ones(holes.shape[1], bool)
-        for channel, width in zip(holes, self._widths(order, depth), strict=True):
-            seen = np.cumsum(channel, dtype=np.int32)
-            clear[:width] = False
-            clear[width:] &= seen[width:] == seen[:-width]
-        return clear
-
-    def rows(self, order: int, depth: int = 0) -> np.ndarray:
-        """The rows for which every sample is known."""
-        return np.flatnonzero(self._clear_of(np.isnan(self._signals), order, depth))
-
-    def complete_rows(self, order: int, depth: int = 0) -> int:
-        """How many rows there would be if no sample were missing."""
-        return int(self._clear_of(self._absent, order, depth).sum())
-
-    def degrees(self, rows: np.ndarray) -> int:
-        """The number of rows, less one for each offset."""
-        return len(rows) - self.offset * sum(len(part) > 0 for part in self._by_record(rows))
-
-    def _by_record(self, rows: np.ndarray) -> list[np.ndarray]:
-        return np.split(rows, np.searchsorted(rows, self._ends[:-1]))
-
-    def blocks(self, rows: np.ndarray, order: int, depth: int) -> Iterator[np.ndarray]:
-        """The rows in full, a few at a time: a constant for the offset, then the columns of ``Lagged``."""
-        widths = self._widths(order, depth)
-        step = max(_BLOCK_ENTRIES // sum(widths), sum(widths))
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            lags = [
-                sliding_window_view(signal, width)[some - width + 1, ::-1]
-                for signal, width in zip(self._signals, widths, strict=True)
-            ]
-            yield np.hstack([np.full((len(some), 1), float(self.offset)), *lags])
-
-    def compress(self, rows: np.ndarray, order: int, depth: int) -> Lagged:
-        """Reduce the rows to a triangle, in memory that does not depend on their number."""
-        widths, parts = self._widths(order, depth), self._by_record(rows)
-        gram, sizes = np.zeros((sum(widths),) * 2), np.zeros(sum(widths))
-        means, centres = np.full((len(parts), len(gram)), np.nan), np.repeat(self._centres, widths, axis=1)
-        for index, part in enumerate(parts):
-            if len(part):
-                products = np.zeros((len(gram) + 1,) * 2)
-                for block in self.blocks(part, order, depth):
-                    products += block.T @ block
-                means[index] = products[0, 1:] / len(part)
-                gram += products[1:, 1:] - np.outer(means[index], products[0, 1:])
-                sizes += products.diagonal()[1:]
-        triangle = _cholesky_if_accurate(gram, np.sqrt(sizes))
-        if triangle is None:
-            triangle = self._qr(parts, means, order, depth)
-            sizes += np.array([len(part) for part in parts]) @ centres**2
-            triangle[:, np.linalg.norm(triangle, axis=0) < _ROUNDING * np.sqrt(sizes)] = 0.0
-        return Lagged(triangle, order, depth, self.degrees(rows), means + centres)
-
-    def _qr(self, parts: list[np.ndarray], means: np.ndarray, order: int, depth: int) -> np.ndarray:
-        from scipy.linalg.lapack import dtpqrt
-
-        triangle = np.zeros((means.shape[1],) * 2)
-        for part, mean in zip(parts, means, strict=True):
-            for block in self.blocks(part, order, depth):
-                triangle = dtpqrt(0, min(16, len(mean)), triangle, block[:, 1:] - mean)[0]
-        return triangle
+    def level(self, stretch: Stretch) -> float:
+        return float(np.nanmean(stretch.y)) if self.offset else 0.0
 
 
-def _cholesky_if_accurate(gram: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
-    if not (lengths.all() and np.isfinite(gram).all()):
-        return None
-    scaled = gram / lengths / lengths[:, None]
-    strengths = np.linalg.eigvalsh(scaled)
-    if strengths[0] * _GRAM_CONDITION**2 < max(strengths[-1], 1.0):
-        return None
-    return np.linalg.cholesky(scaled).T * lengths
+class Block(NamedTuple):
+    """One stretch's regressors, a row each, on the inputs' clock."""
+
+    shared: np.ndarray
+    own: np.ndarray
+    """For the stretch's start, scaled so that their weights have a standard normal prior."""
 
 
-def unit_columns(matrix: np.ndarray) -> np.ndarray:
-    """The matrix with each non-zero column at unit length, which takes the signals' units out of it."""
-    return matrix / column_lengths(matrix)
+class Reduced(NamedTuple):
+    """All that the stretches say about the shared weights."""
+
+    triangle: np.ndarray
+    """That of the whitened ``[shared regressors, y]``, clear of everything else."""
+    rows: int
+    """The number of readings, less the weights without a prior that were eliminated."""
+    penalty: float
+    """What the whitening and the eliminated weights add to the deviance."""
+    tops: list[np.ndarray]
+    """For each stretch, the triangle's rows for the weights that it has to itself."""
+    noise_top: np.ndarray
+    """The rows for the Gauss-Newton step in the noise's coefficients."""
+
+    def noise_gap(self, theta: np.ndarray) -> float:
+        """The squares which that step promises to remove, and which the noise as it stands still leaves."""
+        return float(np.sum((self.noise_top[:, len(self.noise_top) :] @ np.r_[-theta, 1.0]) ** 2))
+
+    def own_weights(self, theta: np.ndarray) -> list[np.ndarray]:
+        """For each stretch, the weights of its offset, its trend and its start, given the shared weights."""
+        known = np.r_[-theta, 1.0]
+        known = np.r_[-back_substitute(self.noise_top, known), known]
+        return [back_substitute(top, known) for top in self.tops]
 
 
-def column_lengths(matrix: np.ndarray) -> np.ndarray:
-    """With 1 for a column of zeros, so that they can divide."""
-    lengths = np.linalg.norm(matrix, axis=0)
-    return np.where(lengths > 0, lengths, 1.0)
+def back_substitute(top: np.ndarray, known: np.ndarray) -> np.ndarray:
+    if not len(top):
+        return np.zeros(0)
+    return lapack.dtrtrs(top[:, : len(top)], top[:, len(top) :] @ known)[0]
 
 
-def tail_energies(matrix: np.ndarray) -> np.ndarray:
-    """The energy that least squares leaves of the last column, with the first 0, 1, 2, ... of the others."""
-    return np.cumsum(np.linalg.qr(matrix, mode="r")[::-1, -1] ** 2)[::-1]
+def triangle_of(regressors: np.ndarray) -> np.ndarray:
+    """The square upper triangle whose columns have the same inner products as these rows."""
+    size = len(regressors)
+    if size > _FEW_COLUMNS:
+        gram = regressors @ regressors.T
+        lengths = np.sqrt(gram.diagonal())
+        if lengths.all():
+            factor, failed = lapack.dpotrf(gram / lengths / lengths[:, None])
+            if not failed and lapack.dtrcon(factor)[0] * _GRAM_CONDITION * size > 1:
+                return factor * lengths
+    factor = lapack.dgeqrf(regressors.T, lwork=32 * size)[0][:size]
+    triangle = np.zeros((size, size))
+    triangle[: len(factor)] = np.triu(factor)
+    return triangle
 
 
-def thinned(rows: np.ndarray) -> np.ndarray:
-    """At most ``SAMPLED_ROWS`` of the rows. An even stride could fall in step with a periodic input."""
-    if len(rows) <= SAMPLED_ROWS:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, SAMPLED_ROWS, replace=False, shuffle=False))
+@dataclass(frozen=True, eq=False)
+class Disturbance:
+    """What acts on the output beside the inputs: noise, an offset and perhaps a trend."""
+
+    problem: Problem
+    noise: Noise
+    trend: bool = False
+    transfer: Transfer | None = None
+    """The latest estimate, which says what a missing input does to the output."""
+    residuals: Sequence[np.ndarray] | None = None
+    """Those from which the noise was estimated, if it is to be estimated along with the response."""
+
+    def on(self, stretches: Sequence[Stretch]) -> Disturbance:
+        """The same noise, held fixed, on other data."""
+        return replace(self, problem=self.problem.on(stretches), residuals=None)
+
+    def as_white(self) -> Disturbance:
+        """For a fit that weights all frequencies alike, and so minimises the error of simulation."""
+        return replace(self, noise=Noise(self.noise.variance * self.noise.power), residuals=None)
+
+    @cached_property
+    def whiteners(self) -> list[Whitener]:
+        return [Whitener(self.noise, stretch, self.transfer) for stretch in self.problem.stretches]
+
+    @property
+    def line_count(self) -> int:
+        return self.problem.offset + self.trend
+
+    def lines(self, stretch: Stretch) -> np.ndarray:
+        """The regressors of the offset and the trend."""
+        return np.array([np.ones(len(stretch.y)), np.linspace(-1, 1, len(stretch.y))])[: self.line_count]
+
+    @cached_property
+    def _fixed(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each stretch, the whitened lines, the noise's slopes and the whitened output."""
+        fixed = []
+        for index, stretch in enumerate(self.problem.stretches):
+            signals = np.vstack([self.lines(stretch), stretch.y - self.problem.level(stretch)])
+            white = self.whiteners[index](stretch.at_times(signals))
+            slopes = np.zeros((0, len(stretch.times)))
+            if self.residuals and self.noise.size:
+                slopes = noise_slopes(self.noise, self.residuals[index])
+                slopes *= np.exp(-self.whiteners[index].log_variances / 2)
+            fixed.append((white[:-1], slopes, white[-1:]))
+        return fixed
+
+    def whiten(self, index: int, block: Block) -> Block:
+        signals = self.problem.stretches[index].at_times(np.concatenate(block))
+        white = self.whiteners[index](signals)
+        return Block(white[: len(block.shared)], white[len(block.shared) :])
+
+    def reduce(self, whitened: Iterable[Block]) -> Reduced:
+        """Eliminate all but the shared weights from a whitened block for each stretch."""
+        deviation = np.sqrt(self.noise.variance)
+        rows = self.problem.count
+        penalty = (self.noise.size + _TREND_PRICE * self.trend * len(self._fixed)) * np.log(rows)
+        tops = []
+        joint = None
+        for block, (lines, slopes, target), whitener in zip(
+            whitened, self._fixed, self.whiteners, strict=True
+        ):
+            own = len(lines) + len(block.own)
+            width = own + len(slopes)
+            matrix = np.zeros((width + len(block.shared) + 1, width + target.shape[1]))
+            np.concatenate([lines, block.own, slopes, block.shared, target], out=matrix[:, width:])
+            # A prior is one more row. The noise's coefficients have a broad one, and the lines next to none.
+            priors = np.r_[np.full(len(lines), _ROUNDING), np.full(len(block.own) + len(slopes), deviation)]
+            matrix[:width, :width] = np.diag(priors)
+            triangle = triangle_of(matrix)
+            tops.append(triangle[:own])
+            penalty += 2 * np.log(abs(triangle.diagonal()[len(lines) : own]) / deviation).sum()
+            # As in restricted likelihood, the offset costs less where the noise wanders.
+            penalty += 2 * np.log(abs(triangle[0, 0])) if self.problem.offset else 0.0
+            penalty += whitener.log_variances.sum()
+            rows -= len(lines)
+            rest = triangle[own:, own:]
+            joint = rest if joint is None else triangle_of(np.hstack([joint.T, rest.T]))
+        assert joint is not None
+        size = len(self._fixed[0][1])
+        return Reduced(joint[size:, size:], rows - size, penalty, tops, joint[:size])
+
+    def deviance(self, squares: float, penalty: float) -> float:
+        """Minus twice the log evidence, up to a constant, at the likeliest noise variance."""
+        count = self.problem.count
+        return float(count * np.log(squares / count + self.problem.floor) + penalty)
+
+    def _residual(self, index: int, response: np.ndarray) -> np.ndarray:
+        """The noise and trend that a simulation leaves in one stretch, on the noise's clock."""
+        stretch = self.problem.stretches[index]
+        whitener = self.whiteners[index]
+        residual = stretch.at_times(stretch.y - self.problem.level(stretch) - response)
+        if whitener.has_doubts:
+            lines = stretch.at_times(self.lines(stretch))
+            white = whitener(np.vstack([lines, residual]))
+            line = np.linalg.lstsq(white[:-1].T, white[-1])[0] @ lines
+            residual = whitener.noise_in(residual - line) + line
+        return residual - self.problem.offset * np.nanmean(residual)
+
+    def innovations(self, responses: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """What simulations leave of each stretch, whitened; NaN where there is no reading."""
+        innovations = []
+        for index, (stretch, response) in enumerate(zip(self.problem.stretches, responses, strict=True)):
+            lines, slopes, target = self._fixed[index]
+            white = target[0] - self.whiteners[index](stretch.at_times(response)[None])[0]
+            others = np.vstack([lines, slopes / np.sqrt(self.noise.variance)])
+            white = white - np.linalg.lstsq(others.T, white)[0] @ others
+            innovations.append(np.where(stretch.seen, white, np.nan))
+        return innovations
+
+    def refit(self, responses: Sequence[np.ndarray], parameters: float, transfer: Transfer) -> Disturbance:
+        """The noise and the trend in what a model's simulations leave of the stretches."""
+        problem = self.problem
+        spare = problem.count - parameters - problem.offset * len(responses)
+        residuals = [self._residual(index, response) for index, response in enumerate(responses)]
+        noise, cost = fit_noise(residuals, spare, problem.floor, problem.noise_order)
+        fitted = Disturbance(problem, noise, False, transfer, residuals)
+        # A user who calls the noise white has ruled out drift.
+        if not problem.offset or problem.noise_order == 0 or spare < ROWS_PER_COEFFICIENT * len(responses):
+            return fitted
+        level = [
+            _detrended(each.times, left) for each, left in zip(problem.stretches, residuals, strict=True)
+        ]
+        price = _TREND_PRICE * len(responses) * np.log(problem.count)
+        removed = sum(np.nansum(each**2) for each in residuals) / (
+            sum(np.nansum(each**2) for each in level) + problem.floor
+        )
+        if problem.count * (removed - 1) < price:
+            return fitted
+        other = fit_noise(level, spare - len(responses), problem.floor, problem.noise_order)
+        return (
+            Disturbance(problem, other.noise, True, transfer, level) if other.cost + price < cost else fitted
+        )
+
+    def pool(
+        self, stretches: Sequence[Stretch], transfer: Transfer, reduce: Callable[[Disturbance], Reduced]
+    ) -> tuple[np.ndarray, int]:
+        """The triangle and rows of a regression over any number of stretches, one in memory at a time."""
+        triangles = []
+        rows = 0
+        for stretch in stretches:
+            # A copy, so that what it computes is not kept.
+            alone = self.on([replace(stretch)])
+            if self.noise.size:
+                response = transfer.simulate(alone.problem.stretches[0].departures("free"))
+                residual = alone._residual(0, response)
+                alone = replace(
+                    alone, residuals=[_detrended(stretch.times, residual) if self.trend else residual]
+                )
+            reduced = reduce(alone)
+            triangles = [triangle_of(np.vstack([*triangles, reduced.triangle]).T)]
+            rows += reduced.rows
+        return triangles[0], rows
+
+
+def _detrended(times: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    centred = times - times[~np.isnan(residual)].mean()
+    return residual - centred * np.nansum(centred * residual) / np.sum(centred[~np.isnan(residual)] ** 2)
+
+
+class Posterior(NamedTuple):
+    """Of the shared weights, under a normal prior."""
+
+    theta: np.ndarray
+    squares: float
+    """The sum of squared residuals, with the prior's penalty."""
+    occam: float
+    """The log of the prior's volume over the posterior's, twice."""
+    factor: np.ndarray
+    prior_root: np.ndarray
+
+    def degrees(self, variance: float) -> float:
+        """The effective number of parameters."""
+        return float(len(self.factor) - variance * np.sum(lapack.dtrtri(self.factor)[0] ** 2))
+
+    def root(self, variance: float) -> np.ndarray:
+        """A matrix whose product with its own transpose is the covariance."""
+        root = np.diag(self.prior_root) if self.prior_root.ndim == 1 else self.prior_root
+        return np.sqrt(variance) * lapack.dtrtrs(self.factor, root.T, trans=1)[0].T
+
+
+def posterior(triangle: np.ndarray, prior_root: np.ndarray, variance: float) -> Posterior:
+    """``prior_root`` is a root of the prior's covariance, or its standard deviations."""
+    R = triangle[:, :-1]
+    scaled = R * prior_root if prior_root.ndim == 1 else R @ prior_root
+    size = scaled.shape[1]
+    deviation = np.sqrt(variance)
+    priors = deviation * np.eye(size + 1, size)
+    joint = triangle_of(np.hstack([np.vstack([scaled.T, triangle[:, -1]]), priors]))
+    weights = back_substitute(joint[:-1], np.ones(1))
+    theta = prior_root * weights if prior_root.ndim == 1 else prior_root @ weights
+    occam = 2 * np.log(abs(joint.diagonal()[:-1]) / deviation).sum()
+    return Posterior(theta, joint[-1, -1] ** 2, occam, joint[:-1, :-1], prior_root)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate(ABC):
+    """One structure, fitted to one output."""
+
+    name: str
+    transfer: Transfer
+    start: Start
+    responses: list[np.ndarray]
+    """The simulated output of each stretch, from its estimated start, without its offset and trend."""
+    disturbance: Disturbance
+    deviance: float
+    """Minus twice the log evidence, up to a constant that all structures share."""
+
+    @property
+    @abstractmethod
+    def root(self) -> np.ndarray:
+        """A root of the covariance of the coefficients, input by input, and then of the sections' own."""
+
+    @abstractmethod
+    def again(self, disturbance: Disturbance) -> Candidate:
+        """The same structure and prior, fitted to other data."""
+
+    @abstractmethod
+    def pooled(self, stretches: Sequence[Stretch]) -> Candidate:
+        """With the transfer function and its covariance from all these stretches, however many."""
+
+    @abstractmethod
+    def transient(self, stretch: Stretch) -> tuple[np.ndarray, np.ndarray]:
+        """What a stretch's start adds: to its first samples, and as weights of the ``free_responses``."""

@@ -1,135 +1,203 @@
 """A fitted model in words, for a notebook and for the command line."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from xmsejax.estimators import Regularized
 from xmsejax.identification.gain import NEGLIGIBLE_SHARE
 from xmsejax.identification.output_fit import OutputFit
-from xmsejax.identification.validation import check_residuals
-
-if TYPE_CHECKING:
-    from xmsejax.identification.model import Model
+from xmsejax.identification.validation import ResidualCheck, Validation
+from xmsejax.status import Status
 
 TAP_COLUMNS = ("output", "input", "lag", "tap", "low", "high")
-RESPONSE_COLUMNS = ("output", "input", "dead time", "peak lag", "peak tap", "sum of taps (95%)")
+RESPONSE_COLUMNS = ("output", "input", "dead time", "peak lag", "peak tap", "static gain (95%)")
+_UNKNOWN = "not determined"
+# A model fails its validation if its FIT is below the first of these, or this far below that of least squares.
+_LEAST_FIT = 10.0
+_MOST_BEHIND = 10.0
+_LISTED_RUNS = 8
+_STARTS = {"rest": "at rest", "steady": "in a steady state", "free": "in motion"}
 
 
-def headline(model: Model) -> str:
-    lengths = [len(record) for record in model._inputs.records]
-    records = f" in {len(lengths)} records" if len(lengths) > 1 else ""
-    names = f"{', '.join(model.input_names)} to {', '.join(model.output_names)}"
-    return f"{names}: {sum(lengths):,} samples{records}, order {model.order}"
+class BadSamples(NamedTuple):
+    """A run of samples that were treated as missing."""
+
+    signal: str
+    record: int
+    rows: range
+    first: object
+    last: object
+    """The run's ends, as labels of the signal's pandas index, or else as times since the record began."""
 
 
-def tap_rows(model: Model) -> list[tuple[Any, ...]]:
-    """A row of ``TAP_COLUMNS`` for each tap."""
-    columns = [values.reshape(model._taps.shape) for values in (model.taps, *model.interval())]
-    return [
-        (output, source, *row)
-        for o, output in enumerate(model.output_names)
-        for i, source in enumerate(model.input_names)
-        for row in zip(model._lags[:, i].tolist(), *(each[:, o, i].tolist() for each in columns), strict=True)
-    ]
+class Pair(NamedTuple):
+    """The response of one output to one input."""
+
+    input: str
+    delay: int
+    taps: np.ndarray
+    dead_time: float
+    gain: np.ndarray
+    """The static gain and the ends of its band."""
+    feedback: bool
 
 
-def response_rows(model: Model) -> list[list[str]]:
-    """A row of ``RESPONSE_COLUMNS`` for each pair of an output and an input."""
-    taps, step = model._taps, model.step_response()
-    dead_times = np.reshape(model.dead_time, taps.shape[1:])
-    total, high = (values[-1].reshape(dead_times.shape) for values in (step.response, step.high))
-    rows = []
-    for o, i in np.ndindex(dead_times.shape):
-        peak = abs(taps[:, o, i]).argmax()
-        rows.append(
-            [
-                model.output_names[o],
-                model.input_names[i],
-                "no response" if np.isnan(dead_times[o, i]) else f"{dead_times[o, i]:.0f}",
-                str(model.delays[i] + peak),
-                f"{taps[peak, o, i]:.4g}",
-                f"{total[o, i]:.4g} ± {high[o, i] - total[o, i]:.2g}",
-            ]
-        )
-    return rows
+@dataclass(frozen=True)
+class Output:
+    name: str
+    fit: OutputFit
+    pairs: list[Pair]
+    check: ResidualCheck
+    validation: Validation | None
+    bad_samples: list[BadSamples]
+    dropped_rows: int
 
+    @property
+    def integrates(self) -> bool:
+        members = self.fit.mixture.members
+        return any(member.integrates and (member.weight or member.belief > 0.05) for member in members)
 
-def facts(model: Model, output: int) -> list[str]:
-    """What was estimated for one output, beside its taps."""
-    fit = model._fits[output]
-    estimator, depth = fit.solution.estimator, fit.lagged.depth
-    values = (
-        f"{name} {' '.join(f'{x:.4g}' for x in np.ravel(value))}"
-        for name, value in fit.solution.hyper.items()
-    )
-    prior = (
-        f"kernel {estimator.kernel}: {', '.join(values)}"
-        if isinstance(estimator, Regularized)
-        else "no kernel"
-    )
-    colour = (
-        f"autoregressive of order {depth}, whitened with weight {fit.whitening:.2f}" if depth else "white"
-    )
-    lines = [
-        f"Offset {fit.offset:.6g}; {prior}",
-        f"Noise: {colour}, innovation variance {fit.solution.estimate.noise_var:.4g}",
-        f"Residuals: {check_residuals(model, output, model._inputs, model._outputs, same_records=True)}",
-    ]
-    if scores := model.validation:
-        own, rival, rows = (np.ravel(a)[output] for a in (scores.fit, scores.fit_least_squares, scores.rows))
+    def response_row(self, pair: Pair) -> list[str]:
+        """A row of ``RESPONSE_COLUMNS``."""
+        value, low, high = pair.gain
+        dead_time = f"{pair.dead_time:.0f}"
+        if np.isnan(pair.dead_time):
+            is_silent = low <= 0 <= high and not self.fit.excitation.defeats_least_squares
+            dead_time = "no response" if is_silent else _UNKNOWN
+        gain = _UNKNOWN if self.integrates or self.fit.is_cut_off else f"{value:.4g} ± {high - value:.2g}"
+        peak = abs(pair.taps).argmax()
+        return [self.name, pair.input, dead_time, str(pair.delay + peak), f"{pair.taps[peak]:.4g}", gain]
+
+    def failures(self) -> list[str]:
+        scores = self.validation
+        if not scores or not (
+            scores.fit < _LEAST_FIT or scores.fit < scores.fit_least_squares - _MOST_BEHIND
+        ):
+            return []
+        return [f"The model of {self.name} fails its validation. {self._holdout(scores)}."]
+
+    @staticmethod
+    def _holdout(scores: Validation) -> str:
+        rival = scores.fit_least_squares
         against = f", against {rival:.1f} for least squares" if np.isfinite(rival) else ""
-        lines.append(f"Hold-out FIT on {rows:,} samples: {own:.1f}{against}")
-    return lines
+        return f"Hold-out FIT on {scores.rows:,} samples: {scores.fit:.1f}{against}"
 
-
-def warnings(model: Model, output: int) -> list[str]:
-    """What a user should know before trusting one output's taps."""
-    fit, lines = model._fits[output], []
-    if fit.dropped_rows:
-        lines.append(f"Missing samples dropped {fit.dropped_rows:,} rows; {fit.rows:,} remain.")
-    if unused := int(np.isnan(fit.means[:, 0]).sum()):
-        lines.append(f"{unused} record(s) have no usable row at this order.")
-    if problem := fit.excitation.problem:
-        lines.append(
-            f"Poor excitation: {problem}. The taps can be far off, beyond their bands, at frequencies that "
-            "the input did not reach, above all if the order is too low."
-        )
-    if fit.is_cut_off:
-        hint = "" if model.at_rest else " A record that starts at rest allows a higher one: say so."
-        lines.append(f"The response has not died out by the last lag: raise the order.{hint}")
-    if model.feedback is not None:
-        fed = np.reshape(model.feedback, (len(model._fits), -1))[output]
-        lines += [
-            f"Taps at negative lags are significant: the output seems to feed back to {name}."
-            for name, found in zip(model.input_names, fed, strict=True)
-            if found
+    def facts(self) -> list[str]:
+        """What was estimated, beside the taps."""
+        fit = self.fit
+        mixture = fit.mixture
+        members = sorted(mixture.active, key=lambda member: -member.weight)
+        model = members[0].name
+        if len(members) > 1:
+            model = ", ".join(f"{member.name} ({member.weight:.0%})" for member in members)
+            model += ", weighted by held-out simulation" if fit.by_simulation else ", weighted by evidence"
+        estimator = fit.solution.estimator
+        if mixture.members[0].weight and isinstance(estimator, Regularized):
+            hyper = fit.solution.hyper.items()
+            values = (f"{name} {' '.join(f'{x:.4g}' for x in np.ravel(value))}" for name, value in hyper)
+            model += f"; kernel {estimator.kernel}: {', '.join(values)}"
+        level = f"Offset {np.nanmean(mixture.offsets):.6g}"
+        if fit.trend:
+            level += f", with a trend of {mixture.trends.mean():.4g} a sample"
+        if isinstance(estimator, Regularized):
+            level += f"; start {_STARTS[fit.start]}"
+        degree = len(fit.noise.denominator) - 1
+        colour = f"ARMA({degree}, 1)" if fit.noise.zero else f"autoregressive of order {degree}"
+        lines = [
+            f"Model: {model}",
+            level,
+            f"Noise: {colour if fit.noise.size else 'white'}, innovation variance {fit.noise.variance:.4g}",
+            f"Residuals: {self.check}",
         ]
-    if not fit.solution.estimate.converged:
-        lines.append(f"{fit.status.name}: {fit.status.message}")
-    return lines
+        return [*lines, self._holdout(self.validation)] if self.validation else lines
+
+    def warnings(self) -> list[str]:
+        """What a user should know before trusting the model."""
+        fit = self.fit
+        lines = []
+        for signal in dict.fromkeys(run.signal for run in self.bad_samples):
+            found = [run for run in self.bad_samples if run.signal == signal]
+            times = [_when(run, len(fit.mixture.levels) > 1) for run in found[:_LISTED_RUNS]]
+            more = f", and at {len(found) - len(times):,} more times" if len(found) > len(times) else ""
+            count = sum(len(run.rows) for run in found)
+            lines.append(
+                f"{count:,} bad sample(s) of {signal} were treated as missing: at {', '.join(times)}{more}."
+            )
+        if self.dropped_rows:
+            lines.append(f"Missing samples dropped {self.dropped_rows:,} rows; {fit.problem.count:,} remain.")
+        if unused := int(np.isnan(fit.mixture.levels).sum()):
+            lines.append(f"{unused} record(s) have no usable row.")
+        for pair, first_lag in zip(self.pairs, fit.problem.first_lags, strict=True):
+            if pair.feedback:
+                handled = " Lag 0 holds the controller, and was left out." if first_lag else ""
+                lines.append(f"Feedback: {self.name} acts back on {pair.input}.{handled}")
+        if problem := fit.excitation.problem:
+            lines.append(
+                f"Poor excitation: {problem}. At other frequencies the model rests on its structure."
+            )
+        if self.integrates:
+            lines.append(
+                "The response outlasts the record, as an integrator's does, so it has no known static gain."
+            )
+        elif fit.is_cut_off:
+            lines.append("The response has not died out by the last lag: raise the order, or allow poles.")
+        if fit.solution.status > Status.AT_BOUND and fit.mixture.members[0].weight:
+            lines.append(f"{fit.solution.status.name}: {fit.solution.status.message}")
+        return lines
+
+    def verdict(self) -> str:
+        if not (gain := self.fit.gain):
+            reason = self.fit.why_no_gain or "least squares is not unique, to the precision of float64"
+            return f"Verdict: unavailable, as {reason}."
+        if gain.negligible:
+            return (
+                f"Verdict: undecided, as regularization changes the MSE by less than {NEGLIGIBLE_SHARE:.0%}."
+            )
+        value, high, low = (f"{max(-x / gain.mse_ml, -1):+z.0%}" for x in (gain.value, *gain.spread))
+        outcome = "undecided" if gain.verdict == "undecided" else f"regularization {gain.verdict}"
+        if gain.value >= gain.mse_ml:
+            # Stein's estimate has overshot an MSE of zero, so only its spread means anything.
+            return f"Verdict: {outcome}. MSE between {low} and {high} against least squares."
+        return f"Verdict: {outcome}. MSE {value} against least squares (spread {low} to {high})."
 
 
-def verdict(fit: OutputFit) -> str:
-    if not (gain := fit.gain):
-        reason = fit.why_no_gain or "the noise is too slight to compute it in float64"
-        return f"Verdict: unavailable, as {reason}."
-    if gain.negligible:
-        return f"Verdict: undecided, as regularization changes the MSE by less than {NEGLIGIBLE_SHARE:.0%}."
-    value, high, low = (f"{max(-x / gain.mse_ml, -1):+z.0%}" for x in (gain.value, *gain.spread))
-    outcome = "undecided" if gain.verdict == "undecided" else f"regularization {gain.verdict}"
-    if gain.value >= gain.mse_ml:
-        # Stein's estimate has overshot an MSE of zero, so only its spread means anything.
-        return f"Verdict: {outcome}. MSE between {low} and {high} against least squares."
-    return f"Verdict: {outcome}. MSE {value} against least squares (spread {low} to {high})."
+def _when(run: BadSamples, several: bool) -> str:
+    first, last = (f"{time:.10g}" if isinstance(time, float) else str(time) for time in (run.first, run.last))
+    return (first if len(run.rows) == 1 else f"{first} to {last}") + several * f" in record {run.record}"
 
 
-def summarise(model: Model) -> str:
-    import pandas as pd
+@dataclass(frozen=True)
+class Report:
+    outputs: list[Output]
+    lengths: list[int]
+    """Those of the records."""
+    order: int
 
-    table = pd.DataFrame(response_rows(model), columns=list(RESPONSE_COLUMNS))
-    lines = [headline(model), "", table.to_string(index=False)]
-    for output, (name, fit) in enumerate(zip(model.output_names, model._fits, strict=True)):
-        lines += ["", f"{name}:"] if len(model._fits) > 1 else [""]
-        lines += [*facts(model, output), *warnings(model, output), verdict(fit)]
-    return "\n".join(lines)
+    @property
+    def headline(self) -> str:
+        records = f" in {len(self.lengths)} records" if len(self.lengths) > 1 else ""
+        inputs = ", ".join(pair.input for pair in self.outputs[0].pairs)
+        outputs = ", ".join(output.name for output in self.outputs)
+        return f"{inputs} to {outputs}: {sum(self.lengths):,} samples{records}, order {self.order}"
+
+    @property
+    def failures(self) -> list[str]:
+        return [line for output in self.outputs for line in output.failures()]
+
+    @property
+    def response_rows(self) -> list[list[str]]:
+        return [output.response_row(pair) for output in self.outputs for pair in output.pairs]
+
+    def __str__(self) -> str:
+        rows = [RESPONSE_COLUMNS, *self.response_rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [*self.failures, self.headline, ""]
+        lines += [
+            "  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows
+        ]
+        for output in self.outputs:
+            lines += ["", f"{output.name}:"] if len(self.outputs) > 1 else [""]
+            lines += [*output.facts(), *output.warnings(), output.verdict()]
+        return "\n".join(lines)

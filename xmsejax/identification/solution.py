@@ -1,214 +1,163 @@
-"""Apply an estimator to the triangle of one regression."""
+"""Apply an estimator to the triangle of one regression. Every use of the core's search is here."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
+lazy from scipy import linalg
 
-from xmsejax._traces import stored_jit
-from xmsejax.criteria import CRITERIA, eb
-from xmsejax.design import ml_covariance, require_full_rank, reveal_rank
-from xmsejax.estimators import Estimate, Estimator, Regularized
-from xmsejax.estimators.estimate import estimated_noise_var, solve
-from xmsejax.estimators.problems import Statistics, prior_root
-from xmsejax.estimators.regularizers import as_regularizer
-from xmsejax.estimators.scale_search import Tuned
-from xmsejax.identification.regression import unit_columns
-from xmsejax.kernels import BlockDiagonal, Fixed
+from xmsejax._internal.functions import is_portable
+from xmsejax.estimators import Estimator, Regularized
+from xmsejax.estimators.evidence import FEW_SPARE_ROWS, likeliest_noise_var, tuned_posterior
+from xmsejax.identification.regression import posterior, triangle_of
+from xmsejax.kernels import BlockDiagonal, Kernel, Ridge
+from xmsejax.linalg.dense import prior_root
+from xmsejax.linalg.problems import Statistics
+from xmsejax.linalg.reduction import reduce_rows
 from xmsejax.status import Status
 
-# With fewer spare rows than this, the residuals of least squares say too little about the noise.
-FEW_SPARE_ROWS = 10
-_NOISE_DECADES = 8
-# Tuning by blocks stops once a round moves no tap by this share of its standard deviation.
-_SETTLED, _MAX_ROUNDS = 0.01, 50
+# Least squares is the posterior under a prior this many times broader than the output allows.
+_FLAT = 1e20
+# A direction of the prior with less than this share of the strongest one's signal is rounding.
+_INVISIBLE = 1e-13
+# Tuning by blocks stops once a round moves the fit by less than this share of the noise in it.
+_SETTLED = 0.1
+_MAX_ROUNDS = 50
 
 
-class Solution(NamedTuple):
-    """An estimate and what it rests on, as NumPy arrays."""
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A kernel's block of taps, on data in which the other blocks count as noise."""
+
+    kernel: Kernel
+    hyper: dict[str, Any]
+    triangle: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An estimate and what it rests on."""
 
     estimator: Estimator
-    estimate: Estimate
-    tuned: Tuned
-    statistics: Statistics
+    triangle: np.ndarray
+    rows: int
     rank: int
-    prior: np.ndarray | None
-    """The tuned prior covariance. Least squares has none."""
-    prior_root: np.ndarray | None
-    covariance: np.ndarray
-    """The posterior covariance, given that prior, or over the priors that ``alpha="auto"`` averages."""
-    log_likelihood: float
-    """The log marginal likelihood. Least squares has NaN."""
-
-    @property
-    def theta(self) -> np.ndarray:
-        return np.asarray(self.estimate.theta)
-
-    @property
-    def hyper(self) -> dict[str, Any]:
-        return {name: value.tolist() for name, value in self.estimate.hyper.items()}
-
-    @property
-    def spare_rows(self) -> int:
-        return int(self.statistics.n_samples) - self.rank
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the residuals are too small to be noise, so that the noise variance rests on its floor."""
-        return bool(2 * self.statistics.rss < self.spare_rows * self.statistics.noise_var)
-
-    def clear(self, taps: np.ndarray) -> np.ndarray:
-        """The taps, with zero for each that the noise could feign."""
-        return np.where(taps**2 > 4 * self.covariance.diagonal(), taps, 0.0)
-
-    def refit(self, gram: np.ndarray) -> np.ndarray:
-        """The estimate under the same prior and noise variance, from other inner products of ``[Φ y]``."""
-        L, penalty = np.eye(len(gram) - 1), 0.0
-        if self.prior_root is not None:
-            L, penalty = self.prior_root, float(self.statistics.noise_var)
-        system = L.T @ gram[:-1, :-1] @ L + penalty * np.eye(len(L))
-        lengths = np.sqrt(np.where(system.diagonal() > 0, system.diagonal(), 1.0))
-        # With a poor input and next to no noise, the inner products' rounding swamps the penalty.
-        scaled = system / lengths / lengths[:, None] + 1e-12 * np.eye(len(L))
-        return L @ (np.linalg.solve(scaled, gram[:-1, -1] @ L / lengths) / lengths)
+    variance: float
+    """The noise's."""
+    theta: np.ndarray
+    hyper: dict[str, Any]
+    status: Status
+    prior_root: np.ndarray
+    """A root of the tuned prior covariance. For least squares, deviations too broad to matter."""
+    parts: tuple[Part, ...] = ()
+    log_likelihood: float = np.nan
+    """The log density of the whitened outputs, with the taps integrated out."""
 
 
-def solve_triangle(
-    estimator: Estimator, triangle: np.ndarray, rows: int, noise_var: float | None = None
-) -> Solution:
-    """Solve the regression whose ``[Φ y]`` has this square triangle and this many rows.
+def unit_columns(matrix: np.ndarray) -> np.ndarray:
+    """The matrix with each non-zero column at unit length, which takes the signals' units out of it."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    return matrix / np.where(lengths > 0, lengths, 1.0)
 
-    Unless it is given, the noise variance comes from the residuals of least squares (Remark 3), or from the
-    marginal likelihood where those leave few spare rows.
+
+def statistics(triangle: np.ndarray, rows: int) -> tuple[Statistics, int]:
+    """The core's form of a triangle, and the number of directions that are excited."""
+    data, rank = reduce_rows(triangle[:, :-1], triangle[:, -1], max(rows, 1))
+    return data, int(rank)
+
+
+def visible_root(P: np.ndarray, R: np.ndarray) -> np.ndarray:
+    """A root of a prior covariance, without the columns that a decaying kernel makes negligible."""
+    root = np.asarray(prior_root(np.asarray(P), R))
+    lengths = np.linalg.norm(R, axis=0)
+    sizes = np.where(lengths > 0, lengths, lengths.max()) @ abs(root)
+    return root[:, sizes > _INVISIBLE * sizes.max()] if sizes.any() else np.zeros((len(P), 1))
+
+
+def solve(estimator: Estimator, triangle: np.ndarray, rows: int, floor: float) -> Solution:
+    """Solve the regression whose ``[Φ y]`` has this triangle and this many rows.
+
+    The noise variance comes from the residuals of least squares (Remark 3), or from the marginal likelihood
+    where those leave few spare rows. It is at least ``floor``.
     """
-
-    def at(noise_var: float) -> Solution:
-        return tune_and_solve(estimator, statistics._replace(noise_var=np.float64(noise_var)), rank)
-
-    statistics, rank = jax.device_get(_statistics(triangle, float(rows)))
-    solution, energy = at(noise_var or statistics.noise_var), np.sum(triangle[:, -1] ** 2)
+    data, rank = statistics(triangle, rows)
+    variance = max(float(data.noise_var), floor)
+    lengths = np.linalg.norm(triangle, axis=0)
+    flat = _FLAT * (lengths[-1] + np.sqrt(floor)) / np.where(lengths[:-1] > 0, lengths[:-1], np.inf)
+    blank = Solution(estimator, triangle, rows, rank, variance, 0 * flat, {}, Status.OK, flat)
     if not isinstance(estimator, Regularized):
-        require_full_rank(solution.rank, len(triangle) - 1, "least squares")
-    elif noise_var is None and solution.spare_rows < FEW_SPARE_ROWS and energy > 0:
-        from scipy.optimize import minimize_scalar
-
-        def cost(decades: float) -> float:
-            return -np.nan_to_num(at(energy / rows * 10**decades).log_likelihood, nan=-1e100)
-
-        start = min(range(-_NOISE_DECADES, 1), key=cost)
-        best = minimize_scalar(cost, bounds=(start - 1, start + 1), options={"xatol": 1e-3})
-        solution = at(energy / rows * 10**best.x)
-    if not np.isfinite(solution.theta).all():
-        message = Status(int(solution.estimate.status)).message
-        raise ValueError(f"{estimator} gives no estimate for these data: {message}")
-    return solution
+        return replace(blank, theta=posterior(triangle, flat, variance).theta)
+    if not _is_separable(estimator):
+        if rows - rank < FEW_SPARE_ROWS:
+            blank = replace(blank, variance=float(likeliest_noise_var(estimator, data)))
+        return _tune(estimator, blank, data)
+    if rows - rank < FEW_SPARE_ROWS:
+        # A search of every block at each trial variance would take minutes.
+        level = data.replace(R=unit_columns(np.asarray(data.R)))
+        blank = replace(blank, variance=float(likeliest_noise_var(Regularized(Ridge()), level)))
+    return _tune_by_blocks(estimator, blank)
 
 
-def tune_and_solve(estimator: Estimator, statistics: Statistics, rank: Any) -> Solution:
-    return (_apply_by_blocks if _is_separable(estimator) else _apply)(estimator, statistics, rank)
-
-
-def graded(statistics: Statistics, P: np.ndarray) -> Statistics:
-    """The same data, rotated so that ``R`` is a triangle with the taps in order of their prior signal.
-
-    Only then does a strong tap leave the digits of ``M`` that belong to the weak ones, in a record with
-    little noise. The result serves whatever does not solve with ``R``.
-    """
-    R, z = np.asarray(statistics.R), np.asarray(statistics.z)
-    ranking = np.argsort(-P.diagonal() * np.sum(R**2, axis=0), kind="stable")
-    rotated: Any = np.linalg.qr(np.c_[R[:, ranking], z], mode="r")
-    return statistics._replace(R=rotated[:, np.argsort(ranking)], z=rotated[:, -1])
-
-
-def log_likelihood(statistics: Statistics, P: jax.Array) -> jax.Array:
-    """The log density of the outputs, with the taps integrated out under the prior covariance ``P``."""
-    # ``Statistics.terms`` would invert M for the two terms that EB ignores, and slow the bands by a third.
-    factor, unused = jnp.linalg.cholesky(statistics.whitened_covariance(P)), jnp.zeros(())
-    quadratic = jnp.sum(solve_triangular(factor, statistics.z, lower=True) ** 2)
-    terms = statistics.assemble(quadratic, 2 * jnp.log(factor.diagonal()).sum(), unused, unused)
-    return -(eb(terms, jnp.ones(())) + statistics.n_samples * np.log(2 * np.pi)) / 2
-
-
-@stored_jit
-def _statistics(triangle: jax.Array, rows: jax.Array) -> tuple[Statistics, jax.Array]:
-    R, rank, basis = reveal_rank(triangle[:-1, :-1])
-    z, rss = triangle[:-1, -1], triangle[-1, -1] ** 2
-    excited = R @ basis
-    unexplained = rss + jnp.sum((z - excited @ (z @ excited)) ** 2) * (rank < len(R))
-    noise_var = estimated_noise_var(unexplained, jnp.maximum(rows - rank, 1), (rss + z @ z) / rows)
-    return Statistics(R, z, rss, noise_var, rows), rank
-
-
-@stored_jit
-def _solve(estimator: Estimator, statistics: Statistics, rank: jax.Array) -> tuple:
-    result, tuned = solve(estimator, statistics, rank)
-    if not isinstance(estimator, Regularized):
-        return result, tuned, None, None, ml_covariance(statistics), jnp.nan
-    kernel = estimator.kernel
-    P = kernel.build(len(statistics.R), {name: result.hyper[name] for name in kernel.parameters})
-
-    def scatter(prior: jax.Array) -> jax.Array:
-        mean, covariance = statistics.posterior(prior)
-        return covariance + jnp.outer(mean - result.theta, mean - result.theta)
-
-    covariance = as_regularizer(estimator).average(scatter, len(P), tuned.vector)
-    return result, tuned, P, prior_root(P, statistics.R), covariance, log_likelihood(statistics, P)
-
-
-def _apply(estimator: Estimator, statistics: Statistics, rank: Any) -> Solution:
-    result, tuned, prior, root, covariance, likelihood = jax.device_get(_solve(estimator, statistics, rank))
-    return Solution(
-        estimator, result, tuned, statistics, int(rank), prior, root, covariance, float(likelihood)
+def _tune(estimator: Regularized, blank: Solution, data: Statistics) -> Solution:
+    found = tuned_posterior(estimator, data.replace(noise_var=np.float64(blank.variance)))
+    status = Status(int(found.tuned.status))
+    if not np.isfinite(found.theta).all():
+        raise ValueError(f"{estimator} gives no estimate for these data: {status.message}")
+    hyper = {name: np.asarray(value).tolist() for name, value in found.hyper.items()}
+    return replace(
+        blank,
+        theta=np.asarray(found.theta),
+        hyper=hyper,
+        status=status,
+        prior_root=visible_root(np.asarray(found.prior), blank.triangle[:, :-1]),
+        parts=(Part(estimator.kernel, hyper, blank.triangle),),
+        log_likelihood=found.log_evidence,
     )
 
 
-def _is_separable(estimator: Estimator) -> bool:
+def _is_separable(estimator: Regularized) -> bool:
     """Under EB, other blocks' taps are just more noise. That holds for no other criterion or average."""
-    return (
-        isinstance(estimator, Regularized)
-        and isinstance(estimator.kernel, BlockDiagonal)
-        and estimator.criterion == CRITERIA["eb"]
-        and not estimator.auto
-    )
+    is_eb = estimator.criterion.name == "eb" and is_portable(estimator.criterion.cost)
+    return isinstance(estimator.kernel, BlockDiagonal) and is_eb and not isinstance(estimator.alpha, str)
 
 
-def _apply_by_blocks(estimator: Any, statistics: Statistics, rank: Any) -> Solution:
+def _tune_by_blocks(estimator: Regularized, blank: Solution) -> Solution:
     """Tune each block in turn, globally, given the others. A joint search takes a hundred times as long."""
-    from scipy.linalg import block_diag
-
-    R, z, rss, noise_var, rows = statistics
     kernel = estimator.kernel
-    blocks = np.split(np.asarray(R), np.cumsum(kernel.part_orders(len(R)))[:-1], axis=1)
+    assert isinstance(kernel, BlockDiagonal)
+    target = blank.triangle[:, -1]
+    deviation = np.sqrt(blank.variance)
+    blocks = np.split(blank.triangle[:, :-1], np.cumsum(kernel.part_orders(len(target) - 1))[:-1], axis=1)
     # At first each tap of each block could explain the whole output.
-    factors = [unit_columns(block) * np.sqrt((z @ z + rss) / noise_var) for block in blocks]
-    theta, outcome = np.full(len(R), np.inf), Status.NOT_CONVERGED
+    factors = [unit_columns(block) * np.linalg.norm(target) / deviation for block in blocks]
+    fitted = np.full((len(blocks), len(target)), np.inf)
+    status = Status.NOT_CONVERGED
     for _ in range(_MAX_ROUNDS):
-        parts = []
+        solutions = []
         for index, (part, block) in enumerate(zip(kernel.parts, blocks, strict=True)):
-            others = np.hstack([np.eye(len(R)), *factors[:index], *factors[index + 1 :]])
-            whitened = np.linalg.solve(np.linalg.qr(others.T, mode="r").T, np.c_[block, z])
-            own: Any = np.linalg.qr(np.pad(whitened, ((0, 1), (0, 0))), mode="r")
-            alone = Statistics(own[:-1, :-1], own[:-1, -1], rss + own[-1, -1] ** 2, noise_var, rows)
-            parts.append(_apply(Regularized(part, estimator.criterion, estimator.alpha), alone, rank))
-            factors[index] = block @ np.asarray(parts[-1].prior_root) / np.sqrt(float(noise_var))
-        previous, theta = theta, np.concatenate([each.theta for each in parts])
-        errors = np.sqrt(np.concatenate([abs(each.covariance.diagonal()) for each in parts]))
-        moves = abs(theta - previous) * np.linalg.norm(R, axis=0)
-        if not (moves > _SETTLED * (errors * np.linalg.norm(R, axis=0) + np.sqrt(noise_var))).any():
-            outcome = Status.OK
+            others = triangle_of(np.hstack([np.eye(len(target)), *factors[:index], *factors[index + 1 :]]))
+            whitened = triangle_of(linalg.solve_triangular(others, np.c_[block, target], trans="T").T)
+            alone = Regularized(part, estimator.criterion, estimator.alpha)
+            solutions.append(
+                _tune(alone, replace(blank, triangle=whitened), statistics(whitened, blank.rows)[0])
+            )
+            factors[index] = block @ solutions[-1].prior_root / deviation
+        previous = fitted
+        fitted = np.array([block @ each.theta for block, each in zip(blocks, solutions, strict=True)])
+        if np.linalg.norm((fitted - previous).sum(axis=0)) < _SETTLED * deviation * np.sqrt(len(target)):
+            status = Status.OK
             break
-
-    P = block_diag(*(each.prior for each in parts))
-    joint = _apply(Regularized(Fixed(P, scale=1.0)), graded(statistics, P), rank)
-    status: Any = np.int32(max(outcome, *(int(each.estimate.status) for each in (joint, *parts))))
-    vectors, pinned, _ = zip(*(each.tuned for each in parts), strict=True)
-    hyper = {f"{i}.{name}": x for i, each in enumerate(parts) for name, x in each.estimate.hyper.items()}
-    return joint._replace(
-        estimator=estimator,
-        statistics=statistics,
-        estimate=replace(joint.estimate, hyper=hyper, status=status),
-        tuned=Tuned(*jax.device_put((np.concatenate(vectors), np.concatenate(pinned), status))),
+    root = linalg.block_diag(*(each.prior_root for each in solutions))
+    found = posterior(blank.triangle, root, blank.variance)
+    volume = found.occam + blank.rows * np.log(2 * np.pi * blank.variance)
+    return replace(
+        blank,
+        theta=found.theta,
+        log_likelihood=float(-(found.squares / blank.variance + volume) / 2),
+        hyper={
+            f"{i}.{name}": value for i, each in enumerate(solutions) for name, value in each.hyper.items()
+        },
+        status=max(status, *(each.status for each in solutions)),
+        prior_root=root,
+        parts=tuple(each.parts[0] for each in solutions),
     )

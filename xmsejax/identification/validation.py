@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from scipy import special
 
-from xmsejax.identification.records import Signals
-from xmsejax.identification.responses import respond
-
-if TYPE_CHECKING:
-    from xmsejax.identification.model import Model
+from xmsejax.identification.filters import convolve, delayed
+from xmsejax.identification.noise import Whitener
+from xmsejax.identification.output_fit import OutputFit
+from xmsejax.identification.stretches import cut, filled
 
 _TESTED_LAGS = 20
 _LEVEL = 0.01
-_ROUNDING = 1e-11
+_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Validation:
 
     fit: Any
     fit_least_squares: Any
-    """The same for ``model.least_squares``, or NaN if that is not unique."""
+    """The same for plain least squares of the same order, or NaN if that is not unique."""
     rows: Any
-    """The number of samples scored: those for which every input that matters is on record."""
+    """The number of samples scored: the readings, but for the first few of a record whose start is unknown."""
 
 
 @dataclass(frozen=True)
@@ -55,79 +55,106 @@ class ResidualCheck:
         )
 
 
-def _errors(
-    model: Model, output: int, taps: np.ndarray, inputs: Signals, outputs: Signals, same_records: bool
-) -> list[np.ndarray]:
-    """Each record's prediction errors, with NaN where the prediction would need an unknown sample."""
-    offsets = model._fits[output].offsets(taps)
-    own = offsets if same_records else np.full(len(inputs.records), np.nanmean(offsets))
-    before, after = np.full((2, len(inputs.names)), [[0.0 if model.at_rest else np.nan], [np.nan]])
-    return [
-        y[:, output] - offset - respond(taps, model.delays, u, before, after)
-        for u, y, offset in zip(inputs.records, outputs.records, own, strict=True)
-    ]
+def _errors(fit: OutputFit, u: np.ndarray, y: np.ndarray, record: int | None) -> np.ndarray:
+    """The errors of simulation, with NaN at a fitted record's bad readings, and where a start is unknown."""
+    if np.isnan(u).all(axis=0).any():
+        return np.full(len(y), np.nan)
+    errors = y - fit.mixture.predict(filled(fit.clean_inputs(record, u)), record)
+    records, signals, rows = fit.bad.T
+    errors[rows[(records == record) & (signals == u.shape[1]) & (rows < len(y))]] = np.nan
+    if record is None and fit.problem.starts != ("rest",):
+        errors[: np.clip(fit.order - 1 + fit.mixture.delays.max(), 0, len(y) // 2)] = np.nan
+    return errors
 
 
-def validate(
-    model: Model, inputs: Signals, outputs: Signals, starts: Sequence[int], *, same_records: bool
+def _plain_errors(fit: OutputFit, u: np.ndarray, y: np.ndarray, record: int | None) -> np.ndarray:
+    """The same for plain least squares."""
+    taps = fit.plain_taps
+    if taps is None:
+        return np.full(len(y), np.nan)
+    problem = fit.problem
+
+    def errors(inputs: np.ndarray, outputs: np.ndarray, delays: np.ndarray) -> np.ndarray:
+        before = inputs.mean(axis=1) * (problem.starts != ("rest",))
+        for row, signal, level, delay in zip(taps, inputs, before, delays, strict=True):
+            outputs = outputs - convolve(row, delayed(signal - level, delay)) - row.sum() * level
+        return outputs
+
+    delays = fit.mixture.delays
+    own = [stretch for stretch in problem.stretches if stretch.record == record] or problem.stretches
+    first = 0 if problem.starts == ("rest",) else fit.order - 1
+    fitted = np.concatenate(
+        [errors(each.u, each.y, 0 * delays)[min(first, each.times[-1]) :] for each in own]
+    )
+    return errors(filled(fit.clean_inputs(record, u)), y, delays) - problem.offset * np.nanmean(fitted)
+
+
+def score(
+    fit: OutputFit,
+    name: str,
+    inputs: Sequence[np.ndarray],
+    outputs: Sequence[np.ndarray],
+    records: Sequence[int | None],
+    starts: Sequence[int],
 ) -> Validation:
-    """Score each record from its start on. The fitted records keep their own offsets."""
-
-    def score(output: int, taps: np.ndarray | None) -> tuple[float, int]:
-        if taps is None:
-            return np.nan, 0
-        residual = spread = rows = 0
-        errors = _errors(model, output, taps, inputs, outputs, same_records)
-        for error, y, start in zip(errors, outputs.records, starts, strict=True):
-            if len(known := start + np.flatnonzero(~np.isnan(error[start:]))):
-                residual += np.sum(error[known] ** 2)
-                spread, rows = spread + len(known) * y[known, output].var(), rows + len(known)
-        if not spread:
-            raise ValueError(
-                f"{outputs.names[output]} does not vary in the {rows} rows that can be scored: validation "
-                f"needs more samples than the order, {model.order}, or a larger holdout"
-            )
-        return float(100 * (1 - np.sqrt(residual / spread))), rows
-
-    scores = [
-        (*score(index, fit.taps), score(index, fit.least_squares)[0]) for index, fit in enumerate(model._fits)
-    ]
-    fits, rows, rivals = (model._per_output(column) for column in zip(*scores, strict=True))
-    return Validation(fits, rivals, rows)
+    """Score one output from each record's start on. ``records`` says which fitted record each continues."""
+    squares = np.zeros(2)
+    spread = 0.0
+    rows = 0
+    for u, y, record, start in zip(inputs, outputs, records, starts, strict=True):
+        errors = _errors(fit, u, y, record)
+        if len(known := start + np.flatnonzero(~np.isnan(errors[start:]))):
+            squares += np.sum(np.array([errors, _plain_errors(fit, u, y, record)])[:, known] ** 2, axis=1)
+            spread += len(known) * y[known].var()
+            rows += len(known)
+    if not spread:
+        raise ValueError(
+            f"{name} does not vary in the {rows} rows that can be scored: validation needs more samples, "
+            "or a larger holdout"
+        )
+    own, plain = (100 * (1 - np.sqrt(squares / spread))).tolist()
+    return Validation(own, plain, rows)
 
 
 def check_residuals(
-    model: Model, output: int, inputs: Signals, outputs: Signals, *, same_records: bool
+    fit: OutputFit, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], records: Sequence[int | None]
 ) -> ResidualCheck:
     """Correlate within each record. Missing samples count as zeros, which makes the tests no stricter."""
-    from scipy.special import chdtrc, ndtr
-
-    fit, shifts = model._fits[output], np.arange(1, _TESTED_LAGS + 1)
-    lags = np.arange(min(model.delays) - _TESTED_LAGS, max(model.delays) + model.order + _TESTED_LAGS)
-    auto, cross = np.zeros(_TESTED_LAGS + 1), np.zeros((len(lags), len(inputs.names)))
-    energy, rows = np.zeros(len(inputs.names)), 0
-    for error, u in zip(
-        _errors(model, output, fit.taps, inputs, outputs, same_records), inputs.records, strict=True
-    ):
-        white = respond(fit.noise_polynomial, [0], error[:, None], *np.full((2, 1), np.nan))
-        if not (known := ~np.isnan(white)).any():
-            continue
-        white = np.nan_to_num(white - white[known].mean())
-        rows += int(known.sum())
+    delays = fit.mixture.delays
+    # Under feedback the noise rightly shows in the inputs that follow it.
+    first = 1 if fit.feedback.any() else delays.min() - _TESTED_LAGS
+    lags = np.arange(first, delays.max() + fit.order + _TESTED_LAGS)
+    shifts = np.arange(1, _TESTED_LAGS + 1)
+    auto = np.zeros(_TESTED_LAGS + 1)
+    cross = np.zeros((len(lags), len(delays)))
+    energy = np.zeros(len(delays))
+    rows = 0
+    errors = [_errors(fit, *each) for each in zip(inputs, outputs, records, strict=True)]
+    cleaned = [fit.clean_inputs(*each) for each in zip(records, inputs, strict=True)]
+    transfer = max(fit.mixture.active, key=lambda member: member.weight).transfer
+    for stretch in cut(cleaned, errors, delays.tolist(), at_rest=False):
+        signals = stretch.at_times(np.array([np.ones(len(stretch.y)), stretch.y]))
+        level, white = Whitener(fit.noise, stretch, transfer)(signals) * stretch.seen
+        white -= level * (level @ white) / (level @ level)
+        rows += stretch.count
         auto += _products(white, white, np.r_[0, shifts])
-        for channel, signal in enumerate(np.nan_to_num(u - np.nanmean(u, axis=0)).T):
-            cross[:, channel] += _products(white, signal, lags)
-            energy[channel] += known.sum() * np.mean(signal**2)
+        spread = np.zeros(len(stretch.y))
+        spread[stretch.times] = white
+        for channel, signal in enumerate(np.nan_to_num(stretch.logged - stretch.moments[0, :, None])):
+            cross[:, channel] += _products(spread, signal, lags - delays[channel])
+            energy[channel] += stretch.count * np.mean(signal**2)
     if rows <= 1:
-        raise ValueError(f"a residual check needs more samples than the order, {model.order}")
+        raise ValueError("a residual check needs more readings")
     # Residuals at the level of rounding have a pattern, but it means nothing.
-    size = auto[0] + _ROUNDING**2 * sum(np.nansum(y[:, output] ** 2) for y in outputs.records)
-    tiny = np.finfo(float).tiny
-    autocorrelation, cross = auto[1:] / (size + tiny), cross / np.sqrt(size * energy + tiny)
+    size = auto[0] + _ROUNDING**2 * sum(np.nansum(y**2) for y in outputs) + np.finfo(float).tiny
+    autocorrelation = auto[1:] / size
+    cross /= np.sqrt(size * energy + np.finfo(float).tiny)
     box = rows * (rows + 2) * np.sum(autocorrelation**2 / np.maximum(rows - shifts, 1))
-    degrees = max(_TESTED_LAGS - same_records * fit.lagged.depth, 1)
-    independence = min(2 * cross.size * ndtr(-np.sqrt(rows) * abs(cross).max()), 1.0)
-    return ResidualCheck(autocorrelation, lags, cross, float(chdtrc(degrees, box)), float(independence))
+    degrees = max(_TESTED_LAGS - (None not in records) * fit.noise.size, 1)
+    independence = min(2 * cross.size * special.ndtr(-np.sqrt(rows) * abs(cross).max()), 1.0)
+    return ResidualCheck(
+        autocorrelation, lags, cross, float(special.chdtrc(degrees, box)), float(independence)
+    )
 
 
 def _products(later: np.ndarray, earlier: np.ndarray, lags: np.ndarray) -> np.ndarray:

@@ -3,15 +3,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
-from xmsejax.linalg.dense import Dense
-from xmsejax.linalg.rays import ray_along
-from xmsejax.linalg.reduction import reduce_rows
 
 import xmsejax as xj
 from tests import oracles
 from tests.cases import NOISE_VAR, ORDER, PHI, SAMPLES, THETA0, Y, floats, regularized
 from xmsejax import kernels
 from xmsejax.criteria import CRITERIA
+from xmsejax.linalg.dense import Dense
+from xmsejax.linalg.rays import ray_along
+from xmsejax.linalg.reduction import reduce_rows
 
 SINUSOID = np.sin(0.7 * np.subtract.outer(np.arange(SAMPLES), np.arange(ORDER)))
 

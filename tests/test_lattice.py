@@ -5,14 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from xmsejax._internal.arrays import batched
-from xmsejax.linalg.problems import Statistics
-from xmsejax.search import interpolation, lattice, scale
-from xmsejax.search.batch import Route
 
 import xmsejax as xj
 from tests import oracles
+from xmsejax._internal.arrays import batched
 from xmsejax.kernels.ranges import DECAY
+from xmsejax.linalg.problems import Statistics
+from xmsejax.search import interpolation, lattice, scale
+from xmsejax.search.batch import Route
 from xmsejax.solver import line
 from xmsejax.solver.stencil import Stencil
 

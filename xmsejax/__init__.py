@@ -9,6 +9,7 @@ import jax
 jax.config.update("jax_enable_x64", True)
 
 from xmsejax import criteria, kernels, priors
+from xmsejax._internal.host import uncompiled
 from xmsejax.criteria import Criterion, Terms
 from xmsejax.design import Design, fir_regressors
 from xmsejax.estimators import (
@@ -101,6 +102,7 @@ __all__ = [
     "simulate",
     "study",
     "tune_alpha",
+    "uncompiled",
     "xmse_finite",
     "xmse_limit",
 ]

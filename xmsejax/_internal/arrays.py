@@ -1,19 +1,16 @@
 """Numerical code that is written once, and runs in NumPy on the host or in JAX under a trace.
 
-Compiling a search takes seconds, and running it takes milliseconds. So a call on concrete numbers on a CPU
-stays in NumPy. Such code takes its functions from ``namespace`` and its loops from this module.
+Such code takes its functions from ``namespace`` and its loops from this module. ``host`` chooses the route.
 """
 
 from collections.abc import Callable
 from functools import wraps
 from types import ModuleType
-from typing import Concatenate
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
-from jax.extend.core import get_opaque_trace_state
 lazy from jaxtyping import Bool, Float, Int
 
 type Array = jax.Array | np.ndarray
@@ -47,54 +44,6 @@ def chosen_platform() -> str | None:
 
 def on_cpu() -> bool:
     return (chosen_platform() or jax.default_backend()) == "cpu"
-
-
-def is_eager() -> bool:
-    """Whether the caller is outside every JAX transformation."""
-    current = get_opaque_trace_state()
-    with jax.core.eval_context():
-        return current == get_opaque_trace_state()
-
-
-def host_is_open() -> bool:
-    """Whether work may run in NumPy. With an accelerator in use, it goes there."""
-    return is_eager() and on_cpu()
-
-
-def compile_briefly[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """``jax.jit`` for a program of matrix products, which the host calls: optimising it would gain nothing."""
-    plain = jax.jit(function)
-    brief = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-
-    @wraps(function)
-    def call(*arguments: P.args, **options: P.kwargs) -> T:
-        return to_host(brief(*arguments, **options)) if is_eager() else plain(*arguments, **options)
-
-    return call
-
-
-def to_host[T](tree: T) -> T:
-    """With NumPy arrays in place of JAX's, but for random keys."""
-
-    def convert(leaf: Array) -> Array:
-        return (
-            leaf if isinstance(leaf, jax.Array) and not isinstance(leaf.dtype, np.dtype) else np.asarray(leaf)
-        )
-
-    return jax.tree.map(convert, tree)
-
-
-def host_or_compiled[**P, T](function: Callable[P, T]) -> Callable[Concatenate[bool, P], T]:
-    """``function``, after a first argument that says whether it can run in NumPy. If not, it is compiled."""
-    compiled = jax.jit(function)
-
-    def call(can_use_numpy: bool, /, *arguments: P.args, **options: P.kwargs) -> T:
-        if not (can_use_numpy and host_is_open()):
-            return compiled(*arguments, **options)
-        with np.errstate(all="ignore"):
-            return function(*to_host(arguments), **options)
-
-    return call
 
 
 def batched[**P, T](function: Callable[P, T]) -> Callable[P, T]:
@@ -218,19 +167,3 @@ def each_row[T](xp: ModuleType, function: Callable[[Index], T], count: int, widt
         jnp.arange(count),
         batch_size=None if on_cpu() else width,
     )
-
-
-def map_jax_function[T](function: Callable[..., T], rows: tuple, width: int) -> T:
-    """``vmap`` of a JAX function that is a pytree. The host pads to ``width`` rows, to compile it only once."""
-    if is_traced((function, rows)) or not is_eager():
-        return jax.vmap(function)(*rows)
-    count = len(jax.tree.leaves(rows)[0])
-    blocks = (np.minimum(np.arange(first, first + width), count - 1) for first in range(0, count, width))
-    return take(
-        concatenate([to_host(_vmapped(function, take(rows, block))) for block in blocks]), slice(count)
-    )
-
-
-@jax.jit
-def _vmapped[T](function: Callable[..., T], rows: tuple) -> T:
-    return jax.vmap(function)(*rows)

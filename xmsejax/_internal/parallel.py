@@ -5,17 +5,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 
 import jax
 lazy from threadpoolctl import ThreadpoolController
 
-from xmsejax._internal.arrays import is_eager
+from xmsejax._internal.host import is_eager
 from xmsejax._internal.progress import progress
 
 
 class Threads(ThreadPoolExecutor):
-    """A pool whose tasks keep the caller's ``jax.default_device``, which belongs to one thread."""
+    """A pool whose tasks keep the caller's context and ``jax.default_device``, which belong to one thread."""
 
     def submit[**P, T](
         self, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs
@@ -26,7 +27,7 @@ class Threads(ThreadPoolExecutor):
             with jax.default_device(device):
                 return function(*arguments, **options)
 
-        return super().submit(task)
+        return super().submit(copy_context().run, task)
 
 
 def usable_cores() -> int:

@@ -6,12 +6,13 @@ from typing import Annotated
 import jax
 from typer import Option
 
-from xmsejax import Regularized, Status, delta_mse, tune_alpha
+from xmsejax import Regularized, Status, delta_mse, tune_alpha, uncompiled
 from xmsejax.cli import options, output, problem, saving
 from xmsejax.plots import plot_tuning
 from xmsejax.risk.comparison import LEAST_SQUARES
 
 
+@uncompiled()
 def tune(
     system: problem.System = None,
     input_signal: problem.InputSignal = None,

@@ -202,7 +202,7 @@ class Estimator(Module):
         return self.is_formula
 
     def samples_on_host(self, order: int) -> bool:
-        """Whether ``solve_each`` is as fast in NumPy as when it is compiled."""
+        """Whether ``solve_each`` is fast enough in NumPy to be worth running there."""
         return False
 
     def chunk_size(self, order: int) -> int:

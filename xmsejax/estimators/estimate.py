@@ -4,9 +4,10 @@ import jax
 lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Index, Mask, Scalar, Vector, batched, host_or_compiled, is_traced
+from xmsejax._internal.arrays import Index, Mask, Scalar, Vector, batched, is_traced
 from xmsejax._internal.autodiff import differentiable_if, zero_non_finite
 from xmsejax._internal.display import Scalars
+from xmsejax._internal.host import avoids_compiling, host_or_compiled, to_device
 from xmsejax._internal.module import Module
 from xmsejax.design import check_regressors, require_full_rank
 from xmsejax.estimators.base import Estimator, check_estimator
@@ -65,7 +66,7 @@ def estimate(
             data = data.replace(noise_var=likeliest_noise_var(estimator, data))  # type: ignore[arg-type]
     if estimator.needs_full_rank:
         require_full_rank(rank, order, "least squares" if isinstance(estimator, ML) else str(estimator))
-    return jax.device_put(_solve(estimator.runs_on_host, estimator, data, rank, valid))
+    return to_device(_solve(estimator.runs_on_host and avoids_compiling(), estimator, data, rank, valid))
 
 
 _compiled_reduce = jax.jit(batched(reduce_rows))

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xmsejax._internal.arrays import Matrix, Vector, batched, to_host
+from xmsejax._internal.arrays import Matrix, Vector, batched
+from xmsejax._internal.host import to_host
 from xmsejax.estimators.regularized import Regularized
 from xmsejax.kernels.base import Hyper
 from xmsejax.linalg.dense import log_evidence, posterior

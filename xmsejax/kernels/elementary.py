@@ -9,8 +9,9 @@ from jax.tree_util import Partial
 lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Array, Mask, Matrix, map_jax_function, namespace
+from xmsejax._internal.arrays import Array, Mask, Matrix, namespace
 from xmsejax._internal.functions import as_pytree, is_portable
+from xmsejax._internal.host import map_jax_function
 from xmsejax._internal.module import static
 from xmsejax.kernels.base import Hyper, Kernel
 from xmsejax.kernels.ranges import SCALE, Free

@@ -45,7 +45,7 @@ class Dense(Evaluation):
         self.n_samples = data.n_samples
         self.xp = namespace(data, P)
         self.relative_prior = P / self.xp.asarray(data.noise_var)[..., None, None]
-        identity = np.eye(data.order).reshape((1,) * (self.relative_prior.ndim - 2) + data.R.shape)
+        identity = self.xp.eye(data.order).reshape((1,) * (self.relative_prior.ndim - 2) + data.R.shape)
         self.M = Factorised(congruence(data.R, self.relative_prior) + identity)
 
     @cached_property
@@ -142,10 +142,10 @@ def prior_root(P: Matrix, R: Matrix) -> Matrix:
 
     def factorise(attempt: tuple[Scalar, Matrix]) -> tuple[Scalar, Matrix]:
         lift, _ = attempt
-        return 10 * lift, cholesky(xp.where(np.eye(len(P), dtype=bool), 1 + lift, correlations))
+        return 10 * lift, cholesky(xp.where(xp.eye(len(P), dtype=bool), 1 + lift, correlations))
 
     _, factor = while_loop(
-        xp, has_failed, factorise, (np.asarray(rounding_lift(len(P))), np.full(P.shape, np.nan))
+        xp, has_failed, factorise, (np.asarray(rounding_lift(len(P))), xp.full(P.shape, np.nan))
     )
     return sizes[:, None] * factor[xp.argsort(ranking)]
 
@@ -158,7 +158,7 @@ def posterior(data: Statistics, P: Matrix) -> tuple[Vector, Matrix]:
     xp = namespace(data, P)
     L = prior_root(P, data.R)
     whitened = xp.column_stack([data.R @ L, data.z]) / xp.sqrt(data.noise_var)
-    triangle = xp.linalg.qr(xp.vstack([whitened, np.eye(len(P), len(P) + 1)]), mode="r")[: len(P)]
+    triangle = xp.linalg.qr(xp.vstack([whitened, xp.eye(len(P), len(P) + 1)]), mode="r")[: len(P)]
     root = solve_upper(triangle[:, :-1], L.T, transposed=True).T
     return root @ triangle[:, -1], root
 

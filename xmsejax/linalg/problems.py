@@ -36,7 +36,7 @@ class Problem(Module):
 
     @property
     def R_inverse(self) -> Matrix:
-        return solve_upper(self.R, np.eye(self.order))
+        return solve_upper(self.R, self.xp.eye(self.order))
 
     @property
     def covariance(self) -> Matrix:

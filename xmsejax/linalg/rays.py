@@ -46,7 +46,7 @@ class Spectrum(Module):
         scales = rounding_scales(R, K, signal)
         lift = rounding_lift(len(R))
         floor = _RELATIVE_FLOOR * scales.max(axis=-1, keepdims=True) + _ABSOLUTE_FLOOR
-        factor = cholesky(signal + (lift * scales + floor)[..., None] * np.eye(len(R)))
+        factor = cholesky(signal + (lift * scales + floor)[..., None] * xp.eye(len(R)))
         # NumPy's SVD raises at a NaN.
         is_valid = xp.isfinite(factor).all(axis=(-2, -1), keepdims=True)
         U, roots, _ = xp.linalg.svd(xp.where(is_valid, factor, 0.0))

@@ -1,12 +1,12 @@
 """How well a system agrees with a kernel."""
 
-import jax
 import numpy as np
 lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Index, Mask, Matrix, Scalar, Vector, host_or_compiled, namespace
+from xmsejax._internal.arrays import Index, Mask, Matrix, Scalar, Vector, namespace
 from xmsejax._internal.display import Scalars
+from xmsejax._internal.host import host_or_compiled, to_device
 from xmsejax._internal.module import Module
 from xmsejax.design import check_limit
 from xmsejax.kernels.base import Kernel, check_kernel
@@ -55,7 +55,7 @@ def alignment(kernel: Kernel, theta0: ArrayLike, Sigma: ArrayLike | None = None)
     P = unit_scale_matrix(kernel, len(checks.as_floats("theta0", theta0, 1)))
     theta, gram, valid = check_limit(theta0, np.eye(len(P)) if Sigma is None else Sigma)
     valid &= checks.require(theta.any(), lambda: "theta0 is zero, so it has no direction")
-    return jax.device_put(_alignment(True, P, theta, gram, valid & kernel.validate()))
+    return to_device(_alignment(True, P, theta, gram, valid & kernel.validate()))
 
 
 @host_or_compiled

@@ -6,18 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.arrays import (
-    Array,
-    Eta,
-    Index,
-    Scalar,
-    Vector,
-    host_is_open,
-    host_or_compiled,
-    namespace,
-    on_cpu,
-    to_host,
-)
+from xmsejax._internal.arrays import Array, Eta, Index, Scalar, Vector, namespace, on_cpu
+from xmsejax._internal.host import host_or_compiled, is_eager, to_host
 from xmsejax._internal.module import Module, static
 from xmsejax.estimators.base import Estimator, Tree
 from xmsejax.linalg.rays import column_sum
@@ -38,11 +28,9 @@ class Job(Module):
     """What the estimator's datasets share, from ``prepare``."""
     held: Eta | None = None
     """η at the true θ, if Theorem 1's terms are wanted."""
+    decompose: bool = static(default=False)
     keep: bool = static(default=False)
-
-    @property
-    def on_host(self) -> bool:
-        return runs_in_numpy(self.trial.estimator, self.trial.design.order)
+    on_host: bool = static(default=False)
 
 
 class Totals(Module):
@@ -63,14 +51,7 @@ class Draws(Module):
     status: Index
 
 
-def runs_in_numpy(estimator: Estimator, order: int) -> bool:
-    """A draw that takes a microsecond is faster when it is compiled together with its noise."""
-    return estimator.samples_on_host(order) and not estimator.is_cheap(order) and host_is_open()
-
-
 def default_chunk_size(estimator: Estimator, order: int, replications: int) -> int:
-    if runs_in_numpy(estimator, order):
-        return HOST_CHUNK
     size = estimator.chunk_size(order)
     return size if on_cpu() else min(size, 2 ** (replications - 1).bit_length())
 
@@ -79,31 +60,26 @@ def add[T](totals: list[T]) -> T:
     return jax.tree.map(lambda *terms: reduce(lambda first, second: first + second, terms), *totals)
 
 
-def prepare(job: Job, *, decompose: bool = False) -> Job:
-    """Do the work that every chunk shares."""
-    trial = job.trial
-    on_host = trial.estimator.runs_on_host
-    return job.replace(plan=_plan(on_host, trial), held=_hold(on_host, trial) if decompose else None)
-
-
-@host_or_compiled
-def _plan(trial: Trial) -> Tree:
-    return trial.estimator.plan(trial.centre)
-
-
-@host_or_compiled
-def _hold(trial: Trial) -> Eta:
-    return trial.estimator.tune(trial.centre).eta
+def prepare(job: Job) -> Job:
+    """Do the work that every chunk shares, unless that has been done."""
+    estimator = job.trial.estimator
+    if job.plan is not None or job.held is not None:
+        return job
+    centre = job.trial.centre
+    return job.replace(
+        plan=estimator.plan(centre), held=estimator.tune(centre).eta if job.decompose else None
+    )
 
 
 def run_chunk(job: Job, chunk: Index | int, blocks: int) -> tuple[Totals, Draws]:
-    """One chunk of ``blocks`` blocks of draws, of a prepared job."""
+    """One chunk of ``blocks`` blocks of draws."""
     return _run_chunk(job.on_host, job, chunk, np.zeros((blocks, 0)))
 
 
 @host_or_compiled
 def _run_chunk(job: Job, chunk: Index, blocks: Array) -> tuple[Totals, Draws]:
     """The number of blocks is the length of ``blocks``, which makes it static."""
+    job = prepare(job)
     xp = namespace(job)
     trial = job.trial
     design = trial.design
@@ -132,16 +108,17 @@ def _run_chunk(job: Job, chunk: Index, blocks: Array) -> tuple[Totals, Draws]:
 
 
 def run(job: Job, first: Index | int, stop: Index | int, blocks: int) -> Totals:
-    """The totals of the chunks from ``first`` up to ``stop``, of a prepared job."""
+    """The totals of the chunks from ``first`` up to ``stop``."""
     if job.on_host:
         return add([run_chunk(job, chunk, blocks)[0] for chunk in range(first, stop)])
     totals = _run_in_a_loop(job, first, stop, blocks)
-    return to_host(totals) if host_is_open() else totals
+    return to_host(totals) if is_eager() else totals
 
 
 @jax.jit(static_argnames="blocks")
 def _run_in_a_loop(job: Job, first: Index, stop: Index, blocks: int) -> Totals:
-    terms = None if job.held is None else TermSums.zero(job.trial.design.order)
+    job = prepare(job)
+    terms = TermSums.zero(job.trial.design.order) if job.decompose else None
     zero = Totals(jnp.zeros(4), jnp.zeros(len(Status), int), terms)
     return jax.lax.fori_loop(
         first, stop, lambda chunk, totals: add([totals, run_chunk(job, chunk, blocks)[0]]), zero

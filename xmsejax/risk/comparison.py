@@ -10,6 +10,7 @@ lazy import pandas as pd
 lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
+from xmsejax._internal.host import uncompiled
 from xmsejax._internal.parallel import on_every_core
 from xmsejax._internal.progress import progress
 from xmsejax.design import Design
@@ -124,7 +125,7 @@ def compare(
 
     # Compiling and dense searches each use one core, and release the interpreter while they do.
     rows = []
-    with progress("compare", len(estimators)) as advance:
+    with uncompiled(), progress("compare", len(estimators)) as advance:
         for finished in on_every_core(row, estimators):
             rows.append(finished)
             advance()

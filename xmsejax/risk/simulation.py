@@ -7,33 +7,44 @@ import numpy as np
 lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import (
-    Index,
-    Scalar,
-    Vector,
-    concatenate,
-    host_or_compiled,
-    is_eager,
-    namespace,
-    take,
-    to_host,
-)
+from xmsejax._internal.arrays import Index, Scalar, Vector, concatenate, namespace, take
 from xmsejax._internal.autodiff import nan_unless, refuse_derivatives
 from xmsejax._internal.display import Scalars
+from xmsejax._internal.host import (
+    avoids_compiling,
+    host_is_open,
+    host_or_compiled,
+    is_eager,
+    to_device,
+    to_host,
+)
 from xmsejax._internal.module import Module
 from xmsejax._internal.parallel import in_spans
 from xmsejax.design import Design
 from xmsejax.estimators import Estimator
 from xmsejax.kernels.base import Hyper
-from xmsejax.risk.chunks import Draws, Job, Totals, add, default_chunk_size, prepare, run, run_chunk
+from xmsejax.risk.chunks import (
+    HOST_CHUNK,
+    Draws,
+    Job,
+    Totals,
+    add,
+    default_chunk_size,
+    prepare,
+    run,
+    run_chunk,
+)
 from xmsejax.risk.metrics import fit_of_distance
 from xmsejax.risk.sampling import BLOCK, MAX_REPLICATIONS, Key
 from xmsejax.risk.theorem1 import SampledTerms
 from xmsejax.risk.trial import Trial
 from xmsejax.status import HasStatus, worst_counted
 
-# A task of this many cheap chunks repays its dispatch, and is still short enough to wait for after Ctrl-C.
-_CHEAP_CHUNKS = 64
+# A task of this many chunks repays its dispatch, and is still short enough to wait for after Ctrl-C.
+_CHEAP_CHUNKS = 128
+_COSTLY_CHUNKS = 8
+# Up to this many draws times n², a search over shapes ends in NumPy long before it could have been compiled.
+_HOST_ENTRIES = 2**23
 MAX_KEPT_ENTRIES = 2 * 10**8
 _NO_DERIVATIVE = (
     "simulate has no derivative: a tuned estimate jumps between local minima, which autodiff would miss. "
@@ -96,24 +107,34 @@ def simulate(
     if keep:
         entries = replications * design.order
         checks.as_count("with keep=True, replications times order", entries, 1, MAX_KEPT_ENTRIES)
+    on_host = _suits_host(estimator, design.order, replications)
     if chunk_size is None:
-        chunk_size = default_chunk_size(estimator, design.order, replications)
+        chunk_size = HOST_CHUNK if on_host else default_chunk_size(estimator, design.order, replications)
     blocks = -(-checks.as_count("chunk_size", chunk_size, 1, 2**24) // BLOCK)
     chunks = -(-replications // (blocks * BLOCK))
     if not is_eager():
         trial = refuse_derivatives(_NO_DERIVATIVE, trial)
-    job = prepare(Job(trial, replications, keep=bool(keep)), decompose=bool(decompose))
+    job = Job(trial, replications, decompose=bool(decompose), keep=bool(keep), on_host=on_host)
+    if not estimator.is_cheap(design.order) or on_host:
+        job = _prepare(estimator.runs_on_host, job)
     if not keep:
-        return jax.device_put(summarise(job, _totals(job, chunks, blocks)))
+        return to_device(summarise(job, _totals(job, chunks, blocks)))
     totals, draws = _totals_and_draws(job, chunks, blocks)
-    return jax.device_put(
-        summarise(job, totals).replace(**_describe(trial, take(draws, slice(replications))))
-    )
+    return to_device(summarise(job, totals).replace(**_describe(trial, take(draws, slice(replications)))))
+
+
+def _suits_host(estimator: Estimator, order: int, replications: int) -> bool:
+    if not (estimator.samples_on_host(order) and host_is_open()):
+        return False
+    return avoids_compiling() or (not estimator.is_cheap(order) and replications * order**2 <= _HOST_ENTRIES)
+
+
+_prepare = host_or_compiled(prepare)
 
 
 def _totals(job: Job, chunks: int, blocks: int) -> Totals:
-    span = _CHEAP_CHUNKS if job.trial.estimator.is_cheap(job.trial.design.order) else 1
-    parts = in_spans("simulate", partial(run, job, blocks=blocks), chunks, span)
+    span = _CHEAP_CHUNKS if job.trial.estimator.is_cheap(job.trial.design.order) else _COSTLY_CHUNKS
+    parts = in_spans("simulate", partial(run, job, blocks=blocks), chunks, 1 if job.on_host else span)
     return reduce(lambda total, part: add([total, part]), parts)
 
 

@@ -6,21 +6,10 @@ import numpy as np
 lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import (
-    Array,
-    Eta,
-    Index,
-    Mask,
-    Matrix,
-    Scalar,
-    Vector,
-    compile_briefly,
-    constant,
-    host_or_compiled,
-    namespace,
-)
+from xmsejax._internal.arrays import Array, Eta, Index, Mask, Matrix, Scalar, Vector, constant, namespace
 from xmsejax._internal.autodiff import differentiable_if
 from xmsejax._internal.display import Scalars
+from xmsejax._internal.host import avoids_compiling, compile_briefly, host_or_compiled, to_device
 from xmsejax._internal.module import Module
 from xmsejax.design import Design, check_limit, check_system
 from xmsejax.estimators.base import Estimator, check_estimator
@@ -101,8 +90,16 @@ def xmse_limit(
     loss, valid_weight = check_weight(weight, len(theta))
     valid &= valid_weight & check_estimator(estimator) & checks.positive("noise_var", variance)
     estimator, exists = estimator.in_the_limit(theta)
-    return jax.device_put(
-        _limit(estimator.runs_on_host, estimator, theta, gram, variance, loss, valid & exists)
+    return to_device(
+        _limit(
+            estimator.runs_on_host and avoids_compiling(),
+            estimator,
+            theta,
+            gram,
+            variance,
+            loss,
+            valid & exists,
+        )
     )
 
 
@@ -116,7 +113,9 @@ def xmse_finite(
     theta, valid = check_system(theta0, design, "the XMSE")
     loss, valid_weight = check_weight(weight, design.order)
     valid &= valid_weight & check_estimator(estimator)
-    return jax.device_put(_finite(estimator.runs_on_host, estimator, theta, design, loss, valid))
+    return to_device(
+        _finite(estimator.runs_on_host and avoids_compiling(), estimator, theta, design, loss, valid)
+    )
 
 
 @host_or_compiled

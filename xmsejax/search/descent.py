@@ -8,17 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.arrays import (
-    EPSILON,
-    Array,
-    Eta,
-    Index,
-    Scalar,
-    compile_briefly,
-    concatenate,
-    namespace,
-    take,
-)
+from xmsejax._internal.arrays import EPSILON, Array, Eta, Index, Scalar, concatenate, namespace, take
+from xmsejax._internal.host import compile_briefly
 from xmsejax.kernels import Free
 from xmsejax.search.coordinates import coordinates_of
 from xmsejax.search.objective import Objective, Tuned, search_status
@@ -83,13 +74,11 @@ def descend(
 def descend_criterion(
     objective: Objective, values: Array, floors: Array, start_at: Callable[[Index, Index], tuple[Eta, Eta]]
 ) -> Tuned:
-    """``descend`` on a kernel's criterion. Differences compile nothing, but suit only a few rough values."""
-    if objective.precise or len(objective.ranges) > grid.MAX_GRID_DIMENSIONS:
-        return descend(
-            objective.ranges, partial(_by_autodiff, objective), values, floors, start_at, np.zeros(())
-        )
-    enough = _ENOUGH * objective.unit
-    return descend(objective.ranges, partial(_by_differences, objective), values, floors, start_at, enough)
+    """``descend`` on a kernel's criterion. Differences spare the host a compilation, if a few rough values will do."""
+    is_rough = not objective.precise and len(objective.ranges) <= grid.MAX_GRID_DIMENSIONS
+    expand = _by_differences if is_rough and objective.xp is np else _by_autodiff
+    enough = _ENOUGH * objective.unit if is_rough else np.zeros(())
+    return descend(objective.ranges, partial(expand, objective), values, floors, start_at, enough)
 
 
 def _by_differences(objective: Objective, x: Eta, units: Eta, datasets: Index) -> newton.Expansion:
@@ -106,13 +95,13 @@ def _by_differences(objective: Objective, x: Eta, units: Eta, datasets: Index) -
 
 
 def _by_autodiff(objective: Objective, x: Eta, units: Eta, datasets: Index) -> newton.Expansion:
-    if namespace(objective, x) is jnp:
+    if namespace(objective, x) is jnp and len(x) > 1:
         return jax.vmap(lambda x, units, dataset: _expand(objective.pick(dataset), x, units))(
             x, units, datasets
         )
     rows = zip(datasets, x, units, strict=True)
     return concatenate(
-        [take(_expand_for_host(objective.pick(dataset), *row), None) for dataset, *row in rows]
+        [take(_compiled_expand(objective.pick(dataset), *row), None) for dataset, *row in rows]
     )
 
 
@@ -128,4 +117,4 @@ def _expand(objective: Objective, x: Eta, units: Eta) -> newton.Expansion:
     return newton.by_autodiff(value_at, x)
 
 
-_expand_for_host = compile_briefly(_expand)
+_compiled_expand = compile_briefly(_expand)

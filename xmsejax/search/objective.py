@@ -4,8 +4,9 @@ from types import ModuleType
 
 import numpy as np
 
-from xmsejax._internal.arrays import Eta, Index, Mask, Scalar, map_jax_function, namespace
+from xmsejax._internal.arrays import Eta, Index, Mask, Scalar, namespace
 from xmsejax._internal.functions import is_portable
+from xmsejax._internal.host import map_jax_function
 from xmsejax._internal.module import Module, static
 from xmsejax.criteria import Cost, Terms
 from xmsejax.kernels import Free, Kernel

@@ -12,13 +12,12 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from xmsejax._internal.arrays import chosen_platform, take
-from xmsejax.risk.chunks import Job, Totals, default_chunk_size, prepare, run
+from xmsejax.risk.chunks import Job, Totals, default_chunk_size, run
 from xmsejax.risk.sampling import BLOCK
 from xmsejax.status import Status
 
 # This many chunks repay the work that draws share, which every compiled call repeats.
 _MIN_CHUNKS = 64
-_MIN_HOST_CHUNKS = 4
 # For each row, to keep the number of files down.
 _MAX_PIECES = 1024
 # A compiled call cannot be stopped, so calls grow only while they take less than this.
@@ -76,8 +75,7 @@ class Plan(NamedTuple):
 
     def piece_size(self, job: Job) -> int:
         """The number of draws in a piece, also a power of two."""
-        chunks = _MIN_HOST_CHUNKS if job.on_host else _MIN_CHUNKS
-        return max(chunks * self.chunk(job), 1 << ((job.replications - 1) // _MAX_PIECES).bit_length())
+        return max(_MIN_CHUNKS * self.chunk(job), 1 << ((job.replications - 1) // _MAX_PIECES).bit_length())
 
 
 def compute(
@@ -87,8 +85,6 @@ def compute(
     chunk = min([plan.chunk(plan.jobs[0])] + [piece.first & -piece.first for piece in group if piece.first])
     idle = devices - len(group)
     jobs = [job.replace(replications=piece.stop) for job, piece in zip(plan.jobs, group, strict=True)]
-    if devices == 1 and jobs[0].on_host:
-        return [_on_host(_prepared(jobs[0], plan.key_kind), group[0], chunk, cancelled)]
     stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *jobs, *[jobs[0]] * idle)
     firsts = np.array([piece.first // chunk for piece in group] + [0] * idle)
     ends = np.array([-(-piece.stop // chunk) for piece in group] + [0] * idle)
@@ -117,20 +113,6 @@ def _as_sums(totals: Totals) -> Sums:
     return Sums(loss_ml, excess, excess_squared, distance, statuses)
 
 
-def _prepared(job: Job, key_kind: str) -> Job:
-    key = jax.random.wrap_key_data(job.trial.key, impl=key_kind)
-    return prepare(job.replace(trial=job.trial.replace(key=key)))
-
-
-def _on_host(job: Job, piece: Piece, chunk: int, cancelled: Callable[[], bool]) -> Sums:
-    parts = []
-    for index in range(piece.first // chunk, -(-piece.stop // chunk)):
-        if cancelled():
-            raise InterruptedError("the study was stopped")
-        parts.append(_as_sums(run(job, index, index + 1, chunk // BLOCK)))
-    return Sums.total(parts)
-
-
 type Shares = tuple[Job, jax.Array, jax.Array]
 
 
@@ -140,7 +122,8 @@ def run_sharded(shares: Shares, devices: int, blocks: int, key_kind: str) -> Tot
 
     def run_share(share: Shares) -> Totals:
         job, first, stop = jax.tree.map(lambda leaf: leaf[0], share)
-        totals = run(_prepared(job, key_kind), first, stop, blocks)
+        key = jax.random.wrap_key_data(job.trial.key, impl=key_kind)
+        totals = run(job.replace(trial=job.trial.replace(key=key)), first, stop, blocks)
         return jax.tree.map(lambda leaf: leaf[None], totals)
 
     mesh = Mesh(np.array(jax.local_devices(backend=chosen_platform())[:devices]), "device")

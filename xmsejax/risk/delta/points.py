@@ -9,7 +9,8 @@ from jax.tree_util import Partial
 lazy from scipy import special
 lazy from scipy.stats import qmc
 
-from xmsejax._internal.arrays import Array, Index, Scalar, constant, map_jax_function, namespace
+from xmsejax._internal.arrays import Array, Index, Scalar, constant, namespace
+from xmsejax._internal.host import map_jax_function
 from xmsejax._internal.module import Module
 from xmsejax.risk.trial import Trial
 

@@ -28,7 +28,7 @@ def _check_size(rows: int, order: int) -> None:
     checks.as_count("samples times parameters", rows * order, 1, MAX_ENTRIES)
 
 
-def require_full_rank(rank: Index, order: int, purpose: str) -> Mask:
+def require_full_rank(rank: Index | int, order: int, purpose: str) -> Mask:
     return checks.require(
         namespace(rank).asarray(rank) == order,
         lambda: (

@@ -23,6 +23,8 @@ type Mask = Bool[Array, "..."] | np.bool_
 type Index = Int[Array, "..."]
 
 EPSILON = float(np.finfo(float).eps)
+# Enough small matrices to repay one turn of a compiled loop.
+_CPU_WIDTH = 16
 TINY = 1e-300
 """Stands in for a divisor of zero."""
 
@@ -154,16 +156,28 @@ def fill_rows[T](xp: ModuleType, rows: T, wanted: Mask, function: Callable[[Inde
     return jax.lax.fori_loop(0, -(-count // width), fill, rows)
 
 
-def each_row[T](xp: ModuleType, function: Callable[[Index], T], count: int, width: int) -> T:
-    """``function(indices)`` for every index below ``count``, up to ``width`` at a time."""
+def each_row[T](
+    xp: ModuleType, function: Callable[[Index], T], count: int, width: int, *, even: bool = False
+) -> T:
+    """``function(indices)`` for every index below ``count``, up to ``width`` at a time.
+
+    Compiled for a CPU, it takes one row at a time, or a few if their work is ``even``.
+    """
     if count == 1:
         return function(np.arange(1))
     if xp is np:
         return concatenate(
             [function(np.arange(count)[first : first + width]) for first in range(0, count, width)]
         )
+    if on_cpu():
+        width = _CPU_WIDTH if even else 1
+    if width > 1 and count % width == 0:
+        return jax.tree.map(
+            lambda blocks: jax.lax.collapse(blocks, 0, 2),
+            jax.lax.map(function, jnp.arange(count).reshape(-1, width)),
+        )
     return jax.lax.map(
         lambda index: take(function(index[None]), 0),
         jnp.arange(count),
-        batch_size=None if on_cpu() else width,
+        batch_size=None if width == 1 else width,
     )

@@ -73,7 +73,7 @@ def finite(name: str, array: Array) -> Mask:
     return require(good.all(), message)
 
 
-def positive(name: str, number: Array) -> Mask:
+def positive(name: str, number: Array | float) -> Mask:
     holds = (number > 0) & (number < np.inf)
     return require(holds, lambda: f"{name} must be positive and finite, got {number}")
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterable
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 
@@ -12,7 +12,6 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(eq_default=False, field_specifiers=(static, dataclasses.field))
 class Module:
     """Each subclass is an immutable dataclass and a pytree. It may write its own ``__init__``.
 
@@ -22,6 +21,10 @@ class Module:
     _children: ClassVar[tuple[str, ...]] = ()
     _static: ClassVar[tuple[str, ...]] = ()
     _generates_init: ClassVar[bool] = True
+
+    if TYPE_CHECKING:
+        # Type checkers would give every subclass a new constructor, even one that inherits its own.
+        def __init__(self, *fields: object, **named: object) -> None: ...
 
     def __init_subclass__(cls) -> None:
         cls._generates_init = cls._generates_init and "__init__" not in vars(cls)

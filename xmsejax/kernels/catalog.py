@@ -12,9 +12,10 @@ from xmsejax.kernels.elementary import Elementary, Setting
 from xmsejax.kernels.ranges import CORRELATION, DECAY, LENGTH
 
 
-def _to_the_later(decay: Array, k: Array, l: Array) -> Matrix:
-    """decay^m, from 2n powers in place of n²."""
-    return namespace(decay).minimum(decay**k, decay**l)
+def _to_the_later(decay: Array, k: Array) -> Matrix:
+    """decay^m, from n powers in place of n²."""
+    powers = barrier(decay**k)
+    return namespace(decay).minimum(powers, powers.mT)
 
 
 class _ScaleOnly(Elementary):
@@ -72,7 +73,7 @@ class TC(_Decaying):
 
     @portable
     def entry(self, k: Array, l: Array, decay: Array) -> Matrix:
-        return _to_the_later(decay, k, l)
+        return _to_the_later(decay, k)
 
 
 class HF(_Decaying):
@@ -80,7 +81,7 @@ class HF(_Decaying):
 
     @portable
     def entry(self, k: Array, l: Array, decay: Array) -> Matrix:
-        return (1 - (k + l) % 2 * 2) * _to_the_later(decay, k, l)
+        return (1 - (k + l) % 2 * 2) * _to_the_later(decay, k)
 
 
 class SS(_Decaying):
@@ -88,8 +89,9 @@ class SS(_Decaying):
 
     @portable
     def entry(self, k: Array, l: Array, decay: Array) -> Matrix:
-        later = _to_the_later(decay, k, l)
-        return later * (decay**k / 2 * decay**l - later * later / 6)
+        later = _to_the_later(decay, k)
+        powers = decay**k
+        return later * (powers / 2 * powers.mT - later * later / 6)
 
 
 class DC(Elementary):
@@ -100,9 +102,8 @@ class DC(Elementary):
 
     @portable
     def entry(self, k: Array, l: Array, decay: Array, correlation: Array) -> Matrix:
-        root = decay**0.5
-        rows, columns, powers = barrier((root**k, root**l, (correlation ** (l - 1))[..., 0, :]))
-        return rows * columns * powers[..., abs(k - l)]
+        envelope, powers = barrier(((decay**0.5) ** k, (correlation ** (l - 1))[..., 0, :]))
+        return envelope * envelope.mT * powers[..., abs(k - l)]
 
 
 class SE(Elementary):

@@ -44,7 +44,7 @@ class Dense(Evaluation):
         self.noise_var = data.noise_var
         self.n_samples = data.n_samples
         self.xp = namespace(data, P)
-        self.relative_prior = P / self.xp.asarray(data.noise_var)[..., None, None]
+        self.relative_prior = P * self.xp.asarray(1 / data.noise_var)[..., None, None]
         identity = self.xp.eye(data.order).reshape((1,) * (self.relative_prior.ndim - 2) + data.R.shape)
         self.M = Factorised(congruence(data.R, self.relative_prior) + identity)
 

@@ -154,7 +154,7 @@ def _near_lowest_node(
         terms = evaluate(some.data, barrier(scale[:, None, None] * K))
         return terms.shift, shapes.scaled(scale), some.cost(terms)
 
-    shifts, eta, cost = each_row(xp, exactly, objective.count, block_size(objective.data.order))
+    shifts, eta, cost = each_row(xp, exactly, objective.count, block_size(objective.data.order), even=True)
     scanned = (around.position > lattice.scales.low[nodes]) & (around.position < lattice.scales.high[nodes])
     on_edge = ((found.x <= 0) | (found.x >= stencil.last)).T & ~_on_face(fractions)
     _, jump = found.roughness

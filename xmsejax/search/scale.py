@@ -17,8 +17,8 @@ from xmsejax.search.objective import Objective, Tuned, search_status
 from xmsejax.solver import line
 from xmsejax.status import Status, flag, worst
 
-# A quarter of the line reaches the minimum at ordinary signal-to-noise ratios.
-_RUN = math.ceil(line.LAST / 4)
+# A third of the line reaches the minimum at ordinary signal-to-noise ratios.
+_RUN = math.ceil(line.LAST / 3)
 # With fewer datasets, one scan of the whole line costs less than deciding where to stop.
 _MANY_DATASETS = 32
 # Positions past the end of the line, and the share of the cost by which one must win to be more than rounding.

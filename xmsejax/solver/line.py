@@ -37,6 +37,7 @@ _MAX_STEPS = 24
 _FLAT = 1e-10
 # The spacing of the host's differences, which balances their rounding against their bias.
 _SPACING = 0.02
+_HUGE = 1e308
 
 
 class LineMinimum(Module):
@@ -74,31 +75,24 @@ def _refine_all(values: Array, is_minimum: Mask) -> LineMinimum:
 
 
 def _refine_two(values: Array, is_minimum: Mask) -> LineMinimum:
-    """A compiled program has fixed shapes, so it refines only the two lowest local minima."""
+    """A compiled program has fixed shapes, so it refines only the two lowest local minima.
+
+    Each value carries its row in its last bits through ``min``, which XLA runs ten times faster than ``argmin``.
+    """
     points = is_minimum.shape[-2]
-    minima = jnp.where(is_minimum, values[..., 2:-2, :], jnp.inf)
-    lowest = _column_argmin(minima)
-    rival = _column_argmin(jnp.where(jnp.arange(points)[:, None] == lowest, jnp.inf, minima))
-    index = jnp.concatenate([lowest, rival], axis=-2)
-    stencil = [jnp.take_along_axis(values, index + by, axis=-2, mode="promise_in_bounds") for by in range(5)]
-    found = _refine(stencil, index, points - 1)
+    row_bits = 2 ** points.bit_length() - 1
+    # A zero with a row in its last bits would be subnormal, and XLA flushes those.
+    bits = jnp.where(is_minimum, jnp.minimum(values[..., 2:-2, :] + TINY, _HUGE), _HUGE).view(int)
+    tagged = (bits & ~row_bits | jnp.arange(points)[:, None]).view(float)
+    lowest = tagged.min(axis=-2, keepdims=True)
+    rival = jnp.where(tagged == lowest, np.inf, tagged).min(axis=-2, keepdims=True)
+    index = jnp.concatenate([lowest, rival], axis=-2).view(int) & row_bits
+    stencils = jnp.take_along_axis(
+        values, jnp.concatenate([index + by for by in range(5)], axis=-2), axis=-2, mode="promise_in_bounds"
+    )
+    found = _refine(jnp.split(stencils, 5, axis=-2), index, points - 1)
     wins = found.value[..., 1, :] < found.value[..., 0, :]
     return jax.tree.map(lambda pair: jnp.where(wins, pair[..., 1, :], pair[..., 0, :]), found)
-
-
-def _column_argmin(values: jax.Array) -> jax.Array:
-    """``argmin`` along the line, to within 1e-13 of the value and ten times faster on XLA's CPU backend.
-
-    Each value carries its row in its last bits through a minimum.
-    """
-    row_bits = 2 ** values.shape[-2].bit_length() - 1
-    # A zero with a row in its last bits would be subnormal, and XLA flushes those.
-    bits = jnp.minimum(values + TINY, np.finfo(float).max).view(int)
-    tagged = (bits & ~row_bits | jnp.arange(values.shape[-2])[:, None]).view(float)
-    while (rows := tagged.shape[-2]) > 1:
-        half = (rows + 1) // 2
-        tagged = jnp.minimum(tagged[..., :half, :], tagged[..., -half:, :])
-    return tagged.view(int) & row_bits
 
 
 def _quartic(stencil: list[Array]) -> list[Array]:

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.tree_util import Partial
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -109,3 +110,23 @@ def test_theorem_1_adds_up_and_matches_its_definition():
     bias = np.sum(held.mean(0) ** 2 - ml.mean(0) ** 2)
     assert_allclose(result.terms[:3], [bias, twice_covariance(held - ml), twice_covariance(tuned - held)])
     assert_allclose(result.mse, np.sum(tuned**2) / len(ml))
+
+
+def weighted_eb(weights, terms, alpha):
+    return weights[0] * terms.quadratic + weights[1] * terms.logdet
+
+
+def test_an_array_in_a_criterion_has_a_gradient_and_new_values_compile_nothing(compilations):
+    def value(weights):
+        estimator = regularized("TC", Partial(weighted_eb, weights), decay=0.7)
+        return xj.delta_mse(estimator, THETA0, DESIGN, draws=512).value
+
+    def by_alpha(alpha):
+        return xj.delta_mse(SCALE_TUNED.with_alpha(alpha), THETA0, DESIGN, draws=512).value
+
+    for alpha in (1.0, 1.5):
+        compilations.clear()
+        slopes = jax.grad(value)(np.array([1.0, alpha]))
+    assert compilations == []
+    slope = (by_alpha(1.55) - by_alpha(1.45)) / 0.1
+    assert_allclose(slopes, [-1.5 * slope, slope], rtol=0.1)

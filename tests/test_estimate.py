@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -173,3 +175,58 @@ def test_the_derivative_keeps_its_digits_with_a_poor_input_and_slight_noise():
     y = Phi @ THETA0 + noise
     slope = (theta(y + 1e-2 * step) - theta(y - 1e-2 * step)) / 2e-2
     assert_allclose(jax.jvp(theta, (y,), (step,))[1], slope, atol=1e-3 * abs(slope).max())
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("noise", [1e-1, 1e-7])
+def test_the_gradient_with_fewer_rows_than_parameters_is_that_of_complex_steps(seed, noise):
+    rng = np.random.default_rng(seed)
+    Phi, weights = rng.normal(size=(12, 20)), rng.normal(size=20)
+    y, turn = Phi @ 0.8 ** np.arange(20) + noise * rng.normal(size=12), rng.normal(size=Phi.shape)
+
+    def by_definition(decay, step):
+        return weights @ oracles.posterior_mean(
+            Phi + step * turn, y, oracles.kernel("TC", 20, 2.0, decay), noise**2
+        )
+
+    gradient, status = _gradient_in_the_decay(0.8, 0.0, Phi, turn, y, noise**2, weights)
+    assert status == xj.Status.OK
+    expected = by_definition(0.8 + 1e-30j, 0).imag / 1e-30, by_definition(0.8, 1e-30j).imag / 1e-30
+    assert_allclose(gradient, expected, rtol=1e-6)
+
+
+@jax.jit
+@partial(jax.grad, argnums=(0, 1), has_aux=True)
+def _gradient_in_the_decay(decay, step, Phi, turn, y, noise_var, weights):
+    result = xj.estimate(regularized("TC", decay=decay, scale=2.0), Phi + step * turn, y, noise_var)
+    return weights @ result.theta, result.status
+
+
+@pytest.mark.parametrize("noise", [1e-1, 1e-6])
+def test_the_gradient_of_a_tuned_estimate_at_deficient_rank_matches_differences(noise):
+    y = SINUSOID @ THETA0 + noise * np.random.default_rng(0).normal(size=SAMPLES)
+
+    def function(decay):
+        return xj.estimate(regularized("TC", decay=decay), SINUSOID, y).theta @ np.arange(ORDER)
+
+    assert_allclose(jax.grad(function)(0.7), (function(0.7001) - function(0.6999)) / 2e-4, rtol=1e-5)
+
+
+def test_a_change_of_phi_that_raises_its_rank_moves_the_estimate_as_its_definition_says():
+    estimator, P = regularized("TC", decay=0.7, scale=2.0), oracles.kernel("TC", ORDER, 2.0, 0.7)
+    _, slope = jax.jvp(lambda Phi: xj.estimate(estimator, Phi, Y, NOISE_VAR).theta, (SINUSOID,), (PHI,))
+    assert_allclose(slope, oracles.posterior_mean(SINUSOID + 1e-30j * PHI, Y, P, NOISE_VAR).imag / 1e-30)
+
+
+def test_without_spare_rows_the_noise_variance_maximises_the_marginal_likelihood():
+    rng = np.random.default_rng(0)
+    Phi = rng.normal(size=(30, 40))
+    y = Phi @ 0.6 ** np.arange(40) + 0.2 * rng.normal(size=30)
+    with xj.uncompiled():
+        result = xj.estimate(regularized("TC", decay=0.6), Phi, y)
+
+    def cost(x):
+        return oracles.cost("eb", Phi, y, oracles.kernel("TC", 40, np.exp(x[0]), 0.6), np.exp(x[1]), 1.0)
+
+    best = optimize.minimize(cost, [0, -3], method="Nelder-Mead")
+    assert_allclose([result.hyper["scale"], result.noise_var], np.exp(best.x), rtol=5e-3)

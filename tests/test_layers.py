@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -8,41 +9,64 @@ from pathlib import Path
 import xmsejax
 
 LAYERS = [
-    "_internal _interrupt _pytree _traces status",
-    "criteria design kernels loss priors",
-    "solver",
+    "_internal _interrupt status",
+    "criteria kernels priors",
+    "linalg solver",
+    "design search",
     "estimators",
-    "agreement delta metrics sampling semiparametric simulation theorem1 trial tuning xmse",
-    "comparison experiments generators identification sklearn studies",
+    "risk",
+    "generators optimize semiparametric",
+    "experiments identification sklearn studies",
     "plots readers",
     "__init__",
     "cli __main__",
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 PACKAGE = Path(xmsejax.__file__).parent
+TREES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_bytes()
+    )
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported_modules(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
+            assert node.level == 0
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for package, part, *_ in (f"{name}.".split(".") for name in names):
+        for package, _, name in (name.partition(".") for name in names):
             if package == "xmsejax":
-                yield part if part in RANK else "__init__"
+                yield name if name in TREES else name.rpartition(".")[0] or "__init__"
+
+
+def rank(module):
+    return RANK[module.partition(".")[0]]
 
 
 def test_no_module_imports_a_higher_layer():
-    for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        assert [part for part in imported_parts(path) if RANK[part] > RANK[own]] == [], path
+    for module, tree in TREES.items():
+        assert [other for other in imported_modules(tree) if rank(other) > rank(module)] == [], module
+
+
+def test_imports_form_no_cycle():
+    graph = {module: set(imported_modules(tree)) for module, tree in TREES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(TREES)
+
+
+def test_no_function_hides_an_import():
+    for module, tree in TREES.items():
+        functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+        nodes = [*ast.walk(function) for function in functions]
+        assert not any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes), module
 
 
 def test_importing_loads_nothing_heavy_and_leaves_the_device_count_open():
     program = (
-        "import sys, jax, xmsejax; jax.config.update('jax_num_cpu_devices', 3); print(jax.device_count(), "
+        "import sys, jax, xmsejax.cli; jax.config.update('jax_num_cpu_devices', 3); print(jax.device_count(), "
         "*{'pandas', 'matplotlib', 'optax', 'scipy.stats', 'sklearn', 'distributed'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["3"]

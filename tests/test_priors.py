@@ -162,3 +162,38 @@ def test_a_minimum_close_to_a_bound_keeps_its_digits():
     result = xj.xmse_limit(xj.EmpiricalBayes(log_prior, rule), tiny, SIGMA, 1e-8)
     assert result.status == xj.Status.OK
     assert_allclose(result.hyper["eta"], np.mean(tiny**2), rtol=1e-9)
+
+
+def test_a_stiff_gaussian_weighting_has_the_finite_xmse_of_its_kernel():
+    lags, kernel = np.arange(20), xj.kernels.SS(decay=0.95)
+    K = np.asarray(kernel.matrix(20, scale=1.0))
+    precision = np.linalg.inv(K)
+
+    def log_prior(theta, eta):
+        return -(theta @ precision @ theta / eta + 20 * jnp.log(eta)) / 2
+
+    def cost(theta, eta, V):
+        return theta @ jnp.linalg.solve(eta * K + V, theta) + jnp.linalg.slogdet(eta * K + V)[1]
+
+    by_prior = xj.EmpiricalBayes(log_prior, xj.Minimize(cost, xj.Free(1e-8, 1e8)), points=256)
+    problem = (
+        0.8 * 0.9**lags * np.cos(2.8 * lags),
+        xj.Design.fir(np.random.RandomState(0).normal(size=50), 20),
+    )
+    ours, theirs = (xj.xmse_finite(each, *problem) for each in (by_prior, xj.Regularized(kernel)))
+    assert ours.status == xj.Status.OK
+    assert_allclose(
+        [getattr(ours, f) for f in COMPONENTS], [getattr(theirs, f) for f in COMPONENTS], rtol=1e-4
+    )
+
+
+def test_the_finite_xmse_of_a_narrow_prior_is_that_of_its_posterior_mean():
+    grid, prior = np.linspace(-8, 8, 16001), xj.priors.StudentT(3, 0.3)
+    weights = special.softmax(
+        prior.standard(grid / 0.3)[None] - (grid - THETA0[:, None]) ** 2 / (2 * NOISE_VAR), axis=1
+    )
+    mean = weights @ grid
+    result = xj.xmse_finite(xj.Bayes(prior), THETA0, xj.Design.from_regressors(np.eye(ORDER), NOISE_VAR))
+    assert_allclose(result.squared_bias, np.sum((mean - THETA0) ** 2), rtol=0.05)
+    # Tweedie's formula: the posterior variance is the noise variance times the mean's slope.
+    assert_allclose(result.variance, 2 * np.sum(weights @ grid**2 - mean**2 - NOISE_VAR), rtol=0.05)

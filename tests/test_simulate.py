@@ -85,3 +85,9 @@ def test_memory_does_not_grow_with_the_replications():
         return program.lower(THETA0).compile().memory_analysis().temp_size_in_bytes
 
     assert memory(10**10) <= memory(10**4) < 2**25
+
+
+@pytest.mark.parametrize("kind", ["rbg", "unsafe_rbg"])
+def test_a_key_whose_draws_would_depend_on_the_chunk_size_is_refused(kind):
+    with pytest.raises(ValueError, match="rbg key"):
+        xj.simulate(SCALE_TUNED, THETA0, DESIGN, key=jax.random.key(0, impl=kind))

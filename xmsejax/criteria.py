@@ -3,7 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from xmsejax._internal.arrays import Scalar
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from xmsejax._internal.arrays import Index, Scalar
 from xmsejax._internal.functions import as_pytree, name_of, portable, unwrap
 from xmsejax._internal.module import Module, static
 
@@ -76,6 +80,18 @@ CRITERIA = {
     "sure": Criterion(sure, limit=sure, needs_rss=False),
     "gcv": Criterion(gcv, limit=sure),
 }
+
+
+def as_data(criterion: Criterion) -> Criterion:
+    """A built-in criterion as a number in place of code, so that one compiled program serves them all."""
+    for index, known in enumerate(CRITERIA.values()):
+        if unwrap(known.cost) is unwrap(criterion.cost):
+            return Criterion(Partial(_built_in, np.asarray(index)))
+    return criterion
+
+
+def _built_in(index: Index, terms: Terms, alpha: Scalar) -> Scalar:
+    return jax.lax.switch(index, [unwrap(known.cost) for known in CRITERIA.values()], terms, alpha)
 
 
 def as_criterion(criterion: Criterion | Cost | str) -> Criterion:

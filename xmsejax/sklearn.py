@@ -58,16 +58,16 @@ class RegularizedRegressor(RegressorMixin, BaseEstimator):
         columns = np.c_[X, y]
         means = columns.mean(axis=0) * self.fit_intercept
         centred = columns - means
-        data, rank = reduce_rows(centred[:, :-1], centred[:, -1], len(X) - self.fit_intercept)
+        data, rank = reduce_rows(centred[:, :-1], centred[:, -1], len(columns) - self.fit_intercept)
         if self.noise_var is not None:
             data = data.replace(noise_var=np.float64(self.noise_var))
         elif data.n_samples - rank < FEW_SPARE_ROWS:
             data = data.replace(noise_var=likeliest_noise_var(estimator, data))
         posterior = tuned_posterior(estimator, data, precise=True)
         self.status_ = Status(int(posterior.tuned.status))
-        if not np.isfinite(posterior.theta).all():
+        self.coef_ = np.asarray(posterior.theta)
+        if not np.isfinite(self.coef_).all():
             raise ValueError(f"{estimator} gives no estimate for these data: {self.status_.message}")
-        self.coef_ = posterior.theta
         self.sigma_ = posterior.covariance
         self.intercept_ = float(means[-1] - means[:-1] @ self.coef_)
         self.hyper_ = {name: value.tolist() for name, value in posterior.hyper.items()}

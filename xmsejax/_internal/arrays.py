@@ -80,7 +80,7 @@ def select[T](condition: Mask, chosen: T, otherwise: T) -> T:
     return jax.tree.map(where, chosen, otherwise)
 
 
-def take[T](rows: T, indices: Index | int | slice) -> T:
+def take[T](rows: T, indices: Index | int | slice | None) -> T:
     """The same rows of every array of a tree."""
     xp = namespace(rows, indices)
     return jax.tree.map(lambda leaf: xp.asarray(leaf)[indices], rows)
@@ -113,7 +113,7 @@ def _union(wanted: jax.Array) -> jax.Array:
 _union.def_vmap(lambda _, batched, wanted: (_union(wanted.any(axis=0)), False))
 
 
-def while_loop[T](xp: ModuleType, go_on: Callable[[T], Mask], step: Callable[[T], T], state: T) -> T:
+def while_loop[T](xp: ModuleType, go_on: Callable[[T], Mask | bool], step: Callable[[T], T], state: T) -> T:
     if xp is jnp:
         return jax.lax.while_loop(go_on, step, state)
     while go_on(state):
@@ -144,7 +144,8 @@ def fill_rows[T](xp: ModuleType, rows: T, wanted: Mask, function: Callable[[Inde
             some = indices[first : first + width]
             rows = put(rows, some, function(some))
         return rows
-    # XLA runs a batch of dense problems on one core of a CPU, where it would only wait for its slowest member.
+    # XLA runs a batch of dense problems on one core of a CPU, where it would only wait for its slowest
+    # member.
     width = 1 if on_cpu() else min(width, np.size(wanted))
     queue = jnp.argsort(~jnp.asarray(wanted))
     count = jnp.sum(wanted)

@@ -54,10 +54,10 @@ def as_count(name: str, value: Any, low: int, high: int) -> int:
     return count
 
 
-def require(holds: Mask, message: Callable[[], str]) -> Mask:
+def require(holds: Mask | bool, message: Callable[[], str]) -> Mask:
     """Raise unless ``holds`` is true or traced, and return it."""
     if is_traced(holds):
-        return holds
+        return namespace(holds).asarray(holds)
     if not holds:
         raise ValueError(message())
     return np.True_

@@ -1,7 +1,7 @@
 """The choice between NumPy and the compiler.
 
-Compiling a search takes seconds. In NumPy it starts at once, and then runs a few times slower. So work that is
-done once, or is too small to repay a compilation, stays on the host.
+Compiling a search takes seconds. In NumPy it starts at once, and then runs a few times slower. So work that
+is done once, or is too small to repay a compilation, stays on the host.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,8 +23,9 @@ _uncompiled = ContextVar("uncompiled", default=False)
 def uncompiled() -> Iterator[None]:
     """Within this context, kernels are tuned in NumPy, for calls that will not be repeated many times.
 
-    A first call then takes about a second in place of several, and a repeated one is a few times slower. It has
-    no effect under a JAX transformation, on a GPU, or on estimators other than ``Regularized`` and ``ML``.
+    A first call then takes about a second in place of several, and a repeated one is a few times slower. It
+    has no effect under a JAX transformation, on a GPU, or on estimators other than ``Regularized`` and
+    ``ML``.
     """
     with _uncompiled.set(True):
         yield
@@ -47,7 +48,7 @@ def host_is_open() -> bool:
 
 
 def compile_briefly[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """``jax.jit`` for a program of matrix products, which the host calls: optimising it would gain nothing."""
+    """``jax.jit`` for a program of matrix products, which optimising would not make faster."""
     plain = jax.jit(function)
     brief = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -90,7 +91,10 @@ def host_or_compiled[**P, T](function: Callable[P, T]) -> Callable[Concatenate[b
 
 
 def map_jax_function[T](function: Callable[..., T], rows: tuple, width: int) -> T:
-    """``vmap`` of a JAX function that is a pytree. The host pads to ``width`` rows, to compile it only once."""
+    """``vmap`` of a JAX function that is a pytree.
+
+    The host pads to ``width`` rows, to compile it only once.
+    """
     if is_traced((function, rows)) or not is_eager():
         return jax.vmap(function)(*rows)
     count = len(jax.tree.leaves(rows)[0])

@@ -59,7 +59,10 @@ def on_every_core[A, T](function: Callable[[A], T], tasks: Iterable[A]) -> Gener
 
 
 def in_spans[T](title: str, run: Callable[[int, int], T], chunks: int, longest: int) -> Generator[T]:
-    """``run(first, stop)`` over spans of at most ``longest`` chunks, on every core. A trace takes one span."""
+    """``run(first, stop)`` over spans of at most ``longest`` chunks, on every core.
+
+    A trace takes one span.
+    """
     if not is_eager():
         yield run(0, chunks)
         return

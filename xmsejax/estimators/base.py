@@ -32,9 +32,9 @@ class Estimator(Module):
     A subclass is a dataclass and a pytree, whose fields are its settings. It writes ``shift`` in JAX, and no
     derivative. If it has hyper-parameters, it also writes either ``choose``, or ``bounds`` and ``cost``.
 
-    Each method gets one dataset as ``data``, with the least-squares estimate ``data.theta_ml``, its covariance
-    ``data.covariance``, ``data.noise_var`` and ``data.order``. Except in ``xmse_limit``, it also has
-    ``data.n_samples`` and the residual energy ``data.rss``.
+    Each method gets one dataset as ``data``, with the least-squares estimate ``data.theta_ml``, its
+    covariance ``data.covariance``, ``data.noise_var`` and ``data.order``. Except in ``xmse_limit``, it also
+    has ``data.n_samples`` and the residual energy ``data.rss``.
 
     >>> import xmsejax as xj
     >>> class Shrink(xj.Estimator):
@@ -90,14 +90,18 @@ class Estimator(Module):
         """The estimator as ``xmse_limit`` applies it, and whether that limit exists."""
         return self, np.True_
 
+    def for_compiling(self) -> Estimator:
+        """The same estimator, in a form that shares its compiled derivatives with others."""
+        return self
+
     def unpack(self, order: int, eta: Eta) -> Tree:
         """η in the form that ``shift`` takes."""
         if self.minimises:
-            return jax.tree.structure(self.bounds).unflatten(list(eta))
+            return jax.tree.unflatten(jax.tree.structure(self.bounds), list(eta))
         blank = Statistics(np.eye(order), np.zeros(order), *np.ones(3))
         shapes = jax.eval_shape(lambda estimator, data: estimator._chosen(data), self, blank)
         _, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
-        return unravel(eta)
+        return unravel(jnp.asarray(eta))
 
     def named(self, order: int, eta: Eta) -> Hyper:
         """η as results show it."""
@@ -148,7 +152,7 @@ class Estimator(Module):
             return self.shift(limit.replace(noise_var=noise_var), eta)
 
         remainder, slope = jax.jvp(at, (jnp.zeros(()),), (jnp.asarray(limit.noise_var),))
-        return jnp.where(abs(remainder).max() <= _VANISHES * abs(limit.theta_ml).max(), slope, jnp.nan)
+        return jnp.where(abs(remainder).max() <= _VANISHES * jnp.abs(limit.theta_ml).max(), slope, jnp.nan)
 
     def kinked_shift(self, data: Problem, eta: Eta) -> Vector:
         """The function in which the XMSE looks for a kink."""
@@ -184,7 +188,10 @@ class Estimator(Module):
         return None
 
     def solve_each(self, plan: Tree, datasets: Statistics, *, precise: bool) -> Solutions:
-        """Tune and shift each dataset. Unless ``precise``, any η whose cost is as good as the lowest will do."""
+        """Tune and shift each dataset.
+
+        Unless ``precise``, any η whose cost is as good as the lowest will do.
+        """
 
         def solve(data: Statistics) -> Solutions:
             tuned = self.tune(data)
@@ -206,7 +213,7 @@ class Estimator(Module):
         return False
 
     def chunk_size(self, order: int) -> int:
-        """The number of datasets that are best kept in flight: a CPU's cache full, or enough to fill a GPU."""
+        """How many datasets to keep in flight: what fits in a CPU's cache, or fills a GPU."""
         if self.is_cheap(order):
             return 512 if on_cpu() else 2**16
         return 64 if on_cpu() else 2**10

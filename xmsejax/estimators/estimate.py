@@ -37,8 +37,8 @@ def estimate(
 ) -> Estimate:
     """Estimate θ in ``y = Phi θ + noise``.
 
-    Without ``noise_var``, it is the least-squares residual energy over ``N − rank`` (Remark 3). If that leaves
-    no spare row, a kernel takes it from the marginal likelihood, except under a JAX transformation.
+    Without ``noise_var``, it is the least-squares residual energy over ``N − rank`` (Remark 3). If that
+    leaves no spare row, a kernel takes it from the marginal likelihood, except under a JAX transformation.
 
     >>> import xmsejax as xj
     >>> ridge = xj.Regularized(xj.kernels.Ridge())

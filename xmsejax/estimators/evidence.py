@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xmsejax._internal.arrays import Matrix, Vector, batched
+from xmsejax._internal.arrays import Matrix, Scalar, Vector, batched
 from xmsejax._internal.host import to_host
 from xmsejax.estimators.regularized import Regularized
 from xmsejax.kernels.base import Hyper
@@ -36,7 +36,7 @@ class Posterior(NamedTuple):
 
 @batched
 def tuned_posterior(estimator: Regularized, data: Statistics, *, precise: bool = False) -> Posterior:
-    """Unless ``precise``, shapes are tuned only until the cost is as good as the lowest, which compiles nothing."""
+    """Unless ``precise``, it stops at a cost that is as good as the lowest, and compiles nothing."""
     estimator, data = to_host((estimator, data))
     tuned = estimator.tune(data, precise=precise or estimator.is_cheap(data.order))
     weights, priors = estimator.priors(data.order, tuned.eta)
@@ -58,7 +58,7 @@ def likeliest_noise_var(estimator: Regularized, data: Statistics) -> np.ndarray:
         return np.asarray(data.noise_var)
     copies = data.replace(z=np.tile(data.z, (_NOISE_POINTS, 1)))
 
-    def evidence(noise_var: np.ndarray, eta: Vector) -> float:
+    def evidence(noise_var: Scalar, eta: Vector) -> float:
         weights, priors = estimator.priors(data.order, eta)
         return float(log_evidence(data.replace(noise_var=noise_var), priors[weights.argmax()]))
 

@@ -69,7 +69,8 @@ class Explicit(_Formula):
     def in_the_limit(self, theta0: Vector) -> tuple[Estimator, Mask]:
         if not self.uses_covariance:
             raise ValueError(
-                f"{self} ignores the sample size, so it has no XMSE limit: take (theta_ml, V), or use xmse_finite"
+                f"{self} ignores the sample size, so it has no XMSE limit: take (theta_ml, V), "
+                "or use xmse_finite"
             )
         return self, np.True_
 

@@ -1,7 +1,6 @@
 """The kernel-based estimator: at one alpha, or averaged over several by their estimated risks."""
 
 from collections.abc import Callable
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +25,7 @@ from xmsejax._internal.arrays import (
     take,
 )
 from xmsejax._internal.autodiff import borrow_derivative, differentiable_if
-from xmsejax.criteria import Cost, Criterion, as_criterion
+from xmsejax.criteria import Cost, Criterion, as_criterion, as_data
 from xmsejax.estimators.base import Estimator
 from xmsejax.kernels.base import Hyper, Kernel, check_kernel
 from xmsejax.linalg.dense import Dense, evaluate, posterior
@@ -64,8 +63,9 @@ class Regularized(Estimator):
     may_have_kinks = False
     runs_on_host = True
 
-    def __new__(cls, kernel: object = None, criterion: object = None, alpha: object = None) -> Self:
-        return super().__new__(_AlphaAverage if isinstance(alpha, str) else cls)  # type: ignore[arg-type]
+    def __new__(cls, kernel: object = None, criterion: object = None, alpha: object = None) -> Regularized:
+        kind: type[Regularized] = _AlphaAverage if isinstance(alpha, str) else cls
+        return super().__new__(kind)
 
     def __init__(
         self, kernel: Kernel, criterion: Criterion | Cost | str = "eb", alpha: ArrayLike | str = 1.0
@@ -115,6 +115,9 @@ class Regularized(Estimator):
                 "pass Criterion(cost, limit=...), or use xmse_finite"
             )
         return self.replace(criterion=Criterion(self.criterion.limit)), exists
+
+    def for_compiling(self) -> Estimator:
+        return self.replace(criterion=as_data(self.criterion))
 
     def objective(self, data: Problem, *, precise: bool = True) -> Objective:
         """What tuning minimises, for a batch of datasets."""
@@ -193,7 +196,9 @@ def _by_prior(estimator: Regularized, data: Statistics, eta: Eta, theta: Vector)
     twin = estimator._average(
         lambda P: P @ (Dense(data, P).misfit @ data.R) / data.noise_var, data.order, eta
     )
-    return twin * jnp.where(abs(twin - theta).max() <= _TWIN_TOLERANCE * abs(theta).max(), 1.0, jnp.nan)
+    return twin * jnp.where(
+        jnp.abs(twin - theta).max() <= _TWIN_TOLERANCE * jnp.abs(theta).max(), 1.0, jnp.nan
+    )
 
 
 class _AlphaAverage(Regularized):
@@ -251,7 +256,7 @@ class _AlphaAverage(Regularized):
         members, weights = _split(tuned.eta)
         pinned, unknown = _split(tuned.pinned)
 
-        def follow_member(alpha: Scalar, eta: Eta, pinned: Mask) -> Eta:
+        def follow_member(alpha: Scalar, eta: Eta, pinned: Array) -> Eta:
             return self.with_alpha(alpha).follow(data, Tuned(eta, pinned, tuned.status))
 
         members = jax.vmap(follow_member)(jnp.exp(LOG_ALPHAS), members, pinned)

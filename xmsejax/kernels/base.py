@@ -29,7 +29,10 @@ class Kernel(Module):
         return dict.fromkeys(self.parameters, ())
 
     def build(self, order: int, hyper: Mapping[str, Array]) -> Matrix:
-        """``P`` from every hyper-parameter, unchecked. Leading axes of the values give a batch of matrices."""
+        """``P`` from every hyper-parameter, unchecked.
+
+        Leading axes of the values give a batch of matrices.
+        """
         raise NotImplementedError
 
     def validate(self) -> Mask:

@@ -103,7 +103,7 @@ class DC(Elementary):
     @portable
     def entry(self, k: Array, l: Array, decay: Array, correlation: Array) -> Matrix:
         envelope, powers = barrier(((decay**0.5) ** k, (correlation ** (l - 1))[..., 0, :]))
-        return envelope * envelope.mT * powers[..., abs(k - l)]
+        return envelope * envelope.mT * powers[..., namespace(k).abs(k - l)]
 
 
 class SE(Elementary):

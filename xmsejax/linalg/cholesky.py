@@ -14,7 +14,7 @@ from xmsejax._internal.arrays import Array, Matrix, Scalar, Vector, is_traced, n
 def cholesky(matrix: Matrix) -> Matrix:
     """The lower factor, or NaN for a matrix that is not positive definite."""
     if is_traced(matrix):
-        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return jax.lax.linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False)
     factor = np.array(matrix, order="C")
     # NumPy would raise for the whole batch. LAPACK sees each matrix transposed, and overwrites it.
     for each in _rows(factor, 2):

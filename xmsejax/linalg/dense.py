@@ -145,13 +145,13 @@ def prior_root(P: Matrix, R: Matrix) -> Matrix:
         return 10 * lift, cholesky(xp.where(xp.eye(len(P), dtype=bool), 1 + lift, correlations))
 
     _, factor = while_loop(
-        xp, has_failed, factorise, (np.asarray(rounding_lift(len(P))), xp.full(P.shape, np.nan))
+        xp, has_failed, factorise, (xp.asarray(rounding_lift(len(P))), xp.full(P.shape, np.nan))
     )
     return sizes[:, None] * factor[xp.argsort(ranking)]
 
 
 def posterior(data: Statistics, P: Matrix) -> tuple[Vector, Matrix]:
-    """The regularized estimate and a root ``S`` of its covariance ``S Sᵀ``, at any rank. Never differentiated.
+    """The regularized estimate and a root ``S`` of its covariance ``S Sᵀ``, at any rank, with no derivative.
 
     They come from least squares on ``[R L; σ I]``. The product ``P Rᵀ M⁻¹ z`` cancels for a steep kernel.
     """

@@ -84,7 +84,7 @@ def tune_alpha(
             f"optimizer must be an optax optimiser such as optax.adam(0.1), got {optimizer!r:.60}"
         )
     trial = Trial.checked(estimator.with_alpha(1.0), theta0, design, weight, key, estimate_noise)
-    grid = np.log(np.geomspace(*ends, _GRID_POINTS))
+    grid = np.log(np.geomspace(ends[0], ends[1], _GRID_POINTS))
     steps = checks.as_count("steps", steps, 1, 10_000)
     if not is_eager():
         trial = refuse_derivatives("tune_alpha has no derivative: differentiate its objective", trial)
@@ -208,7 +208,11 @@ def _descend(goal: _Goal, start: Scalar, low: Scalar, high: Scalar) -> _Descent:
         wall = xp.where(best.slope > 0, low, high)
         room = abs(wall - best.x)
         # A step that is uphill, outside the bracket or too timid to finish gives way to bisection.
-        useful = (update * best.slope < 0) & (abs(update) < 0.9 * room) & (abs(update) > abs(best.slope) / 4)
+        useful = (
+            (update * best.slope < 0)
+            & (xp.abs(update) < 0.9 * room)
+            & (xp.abs(update) > xp.abs(best.slope) / 4)
+        )
         trial = xp.where(useful, best.x + update, (best.x + wall) / 2)
         done = ~(xp.minimum(abs(best.slope), room) > TOLERANCES[goal.name])
         ahead = np.arange(goal.steps + 1) >= old.taken

@@ -73,7 +73,7 @@ def prepare(job: Job) -> Job:
 
 def run_chunk(job: Job, chunk: Index | int, blocks: int) -> tuple[Totals, Draws]:
     """One chunk of ``blocks`` blocks of draws."""
-    return _run_chunk(job.on_host, job, chunk, np.zeros((blocks, 0)))
+    return _run_chunk(job.on_host, job, namespace(chunk).asarray(chunk), np.zeros((blocks, 0)))
 
 
 @host_or_compiled

@@ -27,7 +27,9 @@ def as_key(key: Key) -> jax.Array:
     elif is_traced(key) and shape == () and jnp.issubdtype(dtype, jnp.integer):
         typed = jax.random.key(key)
     elif isinstance(key, int | np.integer) and 0 <= key < 2**63:
-        typed = jax.random.wrap_key_data(np.array(divmod(int(key), 2**32), "uint32"), impl="threefry2x32")
+        typed = jax.random.wrap_key_data(
+            jax.device_put(np.array(divmod(int(key), 2**32), "uint32")), impl="threefry2x32"
+        )
     else:
         raise ValueError(f"key must be one jax.random key or a non-negative integer seed, got {key!r:.60}")
     if "rbg" in str(jax.random.key_impl(typed)):
@@ -43,7 +45,7 @@ def draw_noise(
 ) -> tuple[Array, Scalar]:
     """Standard normal vectors, as columns, and chi-squares with ``spare_rows`` degrees, or else zeros."""
 
-    def draw_block(index: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def draw_block(index: Index) -> tuple[jax.Array, jax.Array]:
         normal_key, rss_key = jax.random.split(jax.random.fold_in(key, index))
         normal = jax.random.normal(normal_key, (order, BLOCK))
         if spare_rows is None:

@@ -156,7 +156,7 @@ def _describe(trial: Trial, draws: Draws) -> dict[str, object]:
 
 
 def summarise(job: Job, totals: Totals) -> Simulation:
-    return _summarise(True, job.trial, job.replications, totals)
+    return _summarise(True, job.trial, np.asarray(job.replications), totals)
 
 
 @host_or_compiled

@@ -1,7 +1,7 @@
 """An estimator put to the test on a known system: what ``simulate`` and ``delta_mse`` both sample.
 
-A dataset is drawn as its sufficient statistics: n + 1 numbers in place of N. Noise, errors and shifts have the
-draws along their last axis, where the CPU's vector units want them.
+A dataset is drawn as its sufficient statistics: n + 1 numbers in place of N. Noise, errors and shifts have
+the draws along their last axis, where the CPU's vector units want them.
 """
 
 import jax

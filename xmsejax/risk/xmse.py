@@ -158,7 +158,7 @@ def _decompose(estimator: Estimator, data: Problem, weight: Matrix | None, statu
             status, flag(~_is_smooth(*constant((estimator, data, tuned.eta))), Status.NOT_DIFFERENTIABLE)
         )
     estimator, data, weight = differentiable_if(is_converged(status), (estimator, data, weight))
-    found = _differentiate(estimator, data, tuned)
+    found = _differentiate(estimator.for_compiling() if xp is np else estimator, data, tuned)
     D = sensitivity(found.A, found.B, tuned.pinned) if found.D is None else found.D
     if len(found.A) > 1:
         is_noisy = sensitivity_error(found.A, tuned.pinned) > _MAX_SENSITIVITY_ERROR
@@ -217,7 +217,7 @@ def _differentiate(estimator: Estimator, data: Problem, tuned: Tuned) -> _Deriva
 
 def _is_smooth(estimator: Estimator, data: Problem, eta: Eta) -> Mask:
     """Whether the shift's derivative accounts for its change across a tiny step. Autodiff hides a kink."""
-    size = abs(data.theta_ml).max()
+    size = jnp.abs(data.theta_ml).max()
     size = jnp.where(size > 0, size, jnp.sqrt(data.covariance.max()))
     step = _KINK_STEP * size * jnp.linspace(1, 2, data.order)
 

@@ -76,7 +76,7 @@ class _Interpolated(Route):
 
 @batched
 def plan_route(pilots: Objective) -> Route:
-    """The route for datasets that scatter as ``lattice.pilots`` do: a search looks only where those can land."""
+    """The route for datasets that scatter as ``lattice.pilots`` do, which show where to look."""
     R = pilots.data.R
     if tunes_only_scale(pilots.kernel, len(R)):
         spectrum = Spectrum.of(R, unit_scale_kernel(pilots.kernel, len(R)))

@@ -16,7 +16,10 @@ GRID_SPAN = math.log(1e25 / LINEAR_BELOW)
 
 
 class Coordinates:
-    """A shape has the coordinate of its axis. A scale is ``low + unit · expm1(x)``, which reaches 0 exactly."""
+    """A shape has the coordinate of its axis.
+
+    A scale is ``low + unit · expm1(x)``, which reaches 0 exactly.
+    """
 
     def __init__(self, ranges: tuple[Free, ...]) -> None:
         self.ranges = ranges

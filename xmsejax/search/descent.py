@@ -37,7 +37,10 @@ def descend(
     start_at: Callable[[Index, Index], tuple[Eta, Eta]],
     enough: Scalar,
 ) -> Tuned:
-    """Newton's method for each column of ``values``. ``start_at(datasets, nodes)`` gives ``x`` and its units."""
+    """Newton's method for each column of ``values``.
+
+    ``start_at(datasets, nodes)`` gives ``x`` and its units.
+    """
     xp = namespace(values, floors)
     coordinates = coordinates_of(ranges)
     count = values.shape[1]
@@ -74,10 +77,13 @@ def descend(
 def descend_criterion(
     objective: Objective, values: Array, floors: Array, start_at: Callable[[Index, Index], tuple[Eta, Eta]]
 ) -> Tuned:
-    """``descend`` on a kernel's criterion. Differences spare the host a compilation, if a few rough values will do."""
+    """``descend`` on a kernel's criterion.
+
+    Differences spare the host a compilation, if a few rough values will do.
+    """
     is_rough = not objective.precise and len(objective.ranges) <= grid.MAX_GRID_DIMENSIONS
     expand = _by_differences if is_rough and objective.xp is np else _by_autodiff
-    enough = _ENOUGH * objective.unit if is_rough else np.zeros(())
+    enough: Scalar = objective.unit * _ENOUGH if is_rough else np.zeros(())
     return descend(objective.ranges, partial(expand, objective), values, floors, start_at, enough)
 
 
@@ -89,7 +95,7 @@ def _by_differences(objective: Objective, x: Eta, units: Eta, datasets: Index) -
         terms = objective.evaluate(coordinates.values(x, units))
         cost = objective.usable_cost(terms)
         condition = terms.condition
-        return newton.Value(cost, EPSILON * (condition + _BASE_ROUNDING) * abs(cost), condition)
+        return newton.Value(cost, EPSILON * (condition + _BASE_ROUNDING) * np.abs(cost), condition)
 
     return newton.by_differences(value_at, x, *coordinates.box(units, _NEWTON_SPAN))
 
@@ -110,7 +116,7 @@ def _expand(objective: Objective, x: Eta, units: Eta) -> newton.Expansion:
         evaluation = objective.evaluate(coordinates_of(objective.ranges).values(x, units))
         terms = evaluation.terms
         slopes = jax.grad(objective.cost)(terms)
-        magnitude = sum(abs(slope * term) for slope, term in zip(slopes[:4], terms[:4], strict=True))
+        magnitude = sum(jnp.abs(slope * term) for slope, term in zip(slopes[:4], terms[:4], strict=True))
         rounding = EPSILON * (evaluation.condition + _BASE_ROUNDING) * magnitude
         return newton.Value(objective.usable_cost(evaluation), rounding, evaluation.condition)
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from xmsejax._internal.arrays import (
+    Array,
     Eta,
     Index,
     Mask,
@@ -127,7 +128,7 @@ def _rank_nodes(objective: Objective, lattice: Lattice, values: Scalar, slack: S
     return while_loop(xp, lambda ranking: ranking.visited < count, visit, first)
 
 
-def _on_face(fractions: Eta) -> Mask:
+def _on_face(fractions: Eta) -> Array:
     return (fractions <= 0) | (fractions >= 1)
 
 
@@ -160,6 +161,6 @@ def _near_lowest_node(
     _, jump = found.roughness
     trusted = scanned.reshape(-1, objective.count).all(axis=0) & ~on_edge.any(axis=1)
     trusted &= (found.doubt < _DOUBT * unit) & (value - ranking.rival_floor < 3 * _SLACK * unit)
-    trusted &= (abs(cost - value) < _MISMATCH * unit) & (jump < _SCALE_JUMP)
+    trusted &= (xp.abs(cost - value) < _MISMATCH * unit) & (jump < _SCALE_JUMP)
     status = flag(_on_face(fractions).any(axis=1) | (position <= 0), Status.AT_BOUND)
     return Solutions(shifts, eta, status), trusted

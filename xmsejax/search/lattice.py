@@ -29,7 +29,8 @@ _DEVIATIONS = 4.0
 _MIN_ORDER = 8
 # This bounds the lattice's memory.
 _MAX_ENTRIES = 2**24
-# Nodes on each axis of a zoomed lattice, by its dimensions. It zooms while that narrows the spacing by a quarter.
+# Nodes on each axis of a zoomed lattice, by its dimensions. It zooms while that narrows the spacing by a
+# quarter.
 _ZOOMED_NODES = {1: 18, 2: 16}
 _ZOOM = 0.75
 _MAX_PASSES = 4
@@ -85,7 +86,7 @@ class _Pass(Module):
     count: Index
     window: Window
     survey: _Survey
-    likely: Mask
+    likely: Array
     closer: Window
 
 
@@ -165,7 +166,7 @@ def _survey(objective: Objective, window: Window) -> _Survey:
     return fill_rows(xp, _blank_survey(objective), inside, visit, min(block_size(len(R)), _ZOOMED_NODES[1]))
 
 
-def _likely(values: Array, dimensions: int) -> Mask:
+def _likely(values: Array, dimensions: int) -> Array:
     """The nodes that a pilot would search from, or that could hold the minimum of another dataset."""
     lowest = values.min(axis=0)
     # Like the root of a likelihood ratio, this is roughly normal.
@@ -174,7 +175,7 @@ def _likely(values: Array, dimensions: int) -> Mask:
     return searched | (distances.mean(axis=1) <= _DEVIATIONS * distances.std(axis=1))
 
 
-def _enclose(likely: Mask, window: Window) -> Window:
+def _enclose(likely: Array, window: Window) -> Window:
     """A window one node wider than the ``likely`` ones, with a spacing no coarser than before."""
     xp = namespace(likely, window)
     indices = grid.node_indices(len(window.last))

@@ -4,7 +4,7 @@ from types import ModuleType
 
 import numpy as np
 
-from xmsejax._internal.arrays import Eta, Index, Mask, Scalar, namespace
+from xmsejax._internal.arrays import Array, Eta, Index, Mask, Scalar, namespace
 from xmsejax._internal.functions import is_portable
 from xmsejax._internal.host import map_jax_function
 from xmsejax._internal.module import Module, static
@@ -26,7 +26,7 @@ class Tuned(Module):
     """The tuned values η, which of them sit on a bound, and the status of the search."""
 
     eta: Eta
-    pinned: Mask
+    pinned: Array
     status: Index
 
 
@@ -39,7 +39,7 @@ class Objective(Module):
     """One number, or one for each dataset."""
     data: Problem
     precise: bool = static(default=True)
-    """Whether η itself is wanted, to about eight digits, and not only a cost that is as good as the lowest."""
+    """Whether η itself is wanted, to about eight digits, and not only a cost as good as the lowest."""
 
     @property
     def xp(self) -> ModuleType:
@@ -89,7 +89,7 @@ class Objective(Module):
         before, after = self.cost(
             Terms(misfit, zero, misfit * data.noise_var, zero, data.noise_var, data.n_samples)
         )
-        return abs(after - before) / _NUDGE
+        return self.xp.abs(after - before) / _NUDGE
 
 
 def search_status(pinned: Mask, converged: Mask, cost: Scalar, condition: Scalar) -> Index:

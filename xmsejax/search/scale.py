@@ -21,7 +21,8 @@ from xmsejax.status import Status, flag, worst
 _RUN = math.ceil(line.LAST / 3)
 # With fewer datasets, one scan of the whole line costs less than deciding where to stop.
 _MANY_DATASETS = 32
-# Positions past the end of the line, and the share of the cost by which one must win to be more than rounding.
+# Positions past the end of the line, and the share of the cost by which one must win to be more than
+# rounding.
 _BEYOND = line.LAST + np.array([1.0, 4, 12, 28, 56, 107])[:, None]
 _CLEARLY_LOWER = 1e-6
 
@@ -92,7 +93,7 @@ def tune_scale(objective: Objective, ray: Ray) -> Tuned:
         # A steep kernel can hide a better minimum past the end of the grid.
         beyond = usable_costs(objective, ray, _BEYOND).min(axis=1)
         status = worst(
-            status, flag(beyond < start.value - _CLEARLY_LOWER * abs(start.value), Status.ILL_CONDITIONED)
+            status, flag(beyond < start.value - _CLEARLY_LOWER * xp.abs(start.value), Status.ILL_CONDITIONED)
         )
     scale = xp.where(position == 0, bounds.low, xp.minimum(t[:, 0] * noise_var, bounds.high))
     return Tuned(scale.T, pinned.T, status[0])

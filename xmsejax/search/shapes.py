@@ -104,7 +104,7 @@ class Shape(Module):
         )
 
     def start(self, unit: Scalar, noise_var: Scalar, position: Scalar) -> tuple[Eta, Eta]:
-        """A position on this shape's ray as coordinates for Newton's method, and the units of their scales."""
+        """A position on this shape's ray as a start for Newton's method, with its units."""
         xp = namespace(self, unit, noise_var, position)
         coordinates = coordinates_of(self.ranges)
         units = (unit * noise_var)[..., None] * self.weights / self.weights[..., :1]

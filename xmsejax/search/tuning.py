@@ -59,7 +59,7 @@ def minimize_cost(cost: Callable[[Eta], Scalar], ranges: tuple[Free, ...]) -> Tu
     def value_at(x: Eta) -> newton.Value:
         value = cost(coordinates.values(x, ones))
         return newton.Value(
-            jnp.where(jnp.isfinite(value), value, jnp.inf), _ROUNDING * abs(value), jnp.ones(())
+            jnp.where(jnp.isfinite(value), value, jnp.inf), _ROUNDING * jnp.abs(value), jnp.ones(())
         )
 
     def visit(points: Eta) -> tuple[Array, tuple[Eta, Eta]]:

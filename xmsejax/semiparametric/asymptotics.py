@@ -204,7 +204,7 @@ class _Whitened(Module):
         return self.whitener.T @ covariance @ self.whitener
 
 
-def _winner(ratios: jax.Array, valid: jax.Array) -> jax.Array:
+def _winner(ratios: jax.Array, valid: ArrayLike) -> jax.Array:
     # A bit for each estimator that is better in some direction.
     winner = (ratios[0] < 1 - _TIE) + 2 * (ratios[1] > 1 + _TIE)
     return jnp.where(valid, winner, Winner.UNDEFINED.value).astype("int32")

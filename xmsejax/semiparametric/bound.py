@@ -43,7 +43,7 @@ def cramer_rao(
         ends = tuple(per_sample("support", end, len(model.x)) for end in support)
     function = scalar_function("log_density", log_density, y=(), theta=model.shape, x_t=model.x.shape[1:])
     bound, errors = _integrate(function, ends, model, theta)
-    valid = np.True_
+    valid: Numbers = np.True_
     for error, fault in zip(on_host(errors), _FAULTS, strict=True):
         valid &= checks.require(error < _TOLERANCE, partial("{} (off by {:.2g})".format, fault, error))
     return bound, valid

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import sequential_vmap
 
-from xmsejax._internal.arrays import on_cpu
+from xmsejax._internal.arrays import Array, on_cpu
 from xmsejax._internal.autodiff import differentiable_if, nan_unless
 from xmsejax._internal.module import Module
 from xmsejax.semiparametric._shapes import Square, Theta
@@ -40,14 +40,16 @@ class _Round(Module):
     restarts: jax.Array | int
 
 
-def minimum(cost: Cost, start: Theta, earlier: jax.Array) -> Minimum:
+def minimum(cost: Cost, start: Theta, earlier: Array) -> Minimum:
     """Descend from ``start``. ``earlier`` is the status of the input, or of the first pass."""
     # The mean alone can leave a long, flat valley, and on a CPU a batch would wait for a draw in it.
     in_turn = isinstance(cost, Squares) and on_cpu()
     search = sequential_vmap(_search) if in_turn else _search
     theta, converged = search(*jax.lax.stop_gradient((cost, start)))
     cost = differentiable_if(converged & (earlier == Status.OK.value), cost)
-    return _assess(cost, implicit.argmin(_value, theta, jnp.zeros(len(theta), bool), cost), earlier)
+    return _assess(
+        cost, jnp.asarray(implicit.argmin(_value, theta, jnp.zeros(len(theta), bool), cost)), earlier
+    )
 
 
 def _value(theta: Theta, cost: Cost) -> jax.Array:
@@ -72,11 +74,11 @@ def _search(cost: Cost, start: Theta) -> tuple[Theta, jax.Array | bool]:
     unbounded = jnp.full_like(start, jnp.inf)
 
     def descend(old: _Round) -> _Round:
-        def evaluate(offset: jax.Array) -> newton.Value:
+        def evaluate(offset: Array) -> newton.Value:
             terms, magnitudes = cost.terms(old.theta + old.sizes * offset)
             return newton.Value(sample_mean(terms), _ROUNDING * sample_mean(magnitudes), jnp.ones(()))
 
-        def expand(offset: jax.Array, _: None) -> newton.Expansion:
+        def expand(offset: Array, _: None) -> newton.Expansion:
             return newton.by_autodiff(evaluate, offset, _differentiator(start))
 
         end = newton.minimize(jnp, expand, origin, -unbounded, unbounded, None, jnp.zeros(()))
@@ -91,7 +93,7 @@ def _search(cost: Cost, start: Theta) -> tuple[Theta, jax.Array | bool]:
     return last.theta, last.converged
 
 
-def _assess(cost: Cost, theta: Theta, earlier: jax.Array) -> Minimum:
+def _assess(cost: Cost, theta: Theta, earlier: Array) -> Minimum:
     information = Information.of(*cost.slopes(theta))
     scores = jacobian(lambda theta: cost.terms(theta)[0], theta)
     influence = information.inverse(jax.jacfwd(_differentiator(theta)(_value))(theta, cost)) @ scores

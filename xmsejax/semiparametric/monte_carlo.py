@@ -209,7 +209,8 @@ def _draw(job: _Job, chunk: int | jax.Array, size: int) -> tuple[jax.Array, jax.
     def draw(index: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         key = jax.random.fold_in(jax.random.fold_in(job.key, index // BLOCK), index % BLOCK)
         y = mean + spread * job.sampler(key)
-        return y, job.theta0, worst(job.status, flag(~jnp.isfinite(y).all(), Status.INVALID_INPUT))
+        status = worst(job.status, flag(~jnp.isfinite(y).all(), Status.INVALID_INPUT))
+        return y, job.theta0, jnp.asarray(status)
 
     return jax.vmap(draw)(chunk * size + jnp.arange(size))
 

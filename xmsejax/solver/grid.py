@@ -45,7 +45,7 @@ def node_indices(dimensions: int) -> np.ndarray:
 
 @cache
 def neighbours(dimensions: int, stride: int = 1) -> np.ndarray:
-    """For each direction and node, the node that lies ``stride`` away, or else the nearest on the cube's face."""
+    """For each direction and node, the node that lies ``stride`` away, or the nearest on a face."""
     offsets = stride * (np.indices((3,) * dimensions).reshape(dimensions, -1, 1) - 1)
     return np.ravel_multi_index(
         tuple(node_indices(dimensions).T[:, None] + offsets), grid_shape(dimensions), "clip"
@@ -53,7 +53,7 @@ def neighbours(dimensions: int, stride: int = 1) -> np.ndarray:
 
 
 def floors(values: Array, around: Array) -> Array:
-    """How low a search from a node might get, or infinity if it is not a local minimum among those ``around``."""
+    """How low a search from a node might get, or infinity if one of those ``around`` is lower."""
     xp = namespace(values, around)
     highest = reduce(xp.maximum, xp.where(around < np.inf, around, values))
     is_lowest = (values <= reduce(xp.minimum, around)) & (values < np.inf)
@@ -138,13 +138,13 @@ class _Contest[T](Module):
 def best_of[T](
     search: Callable[[Index, Index], tuple[Scalar, T]], values: Array, floor: Array, fallback: T
 ) -> T:
-    """For each problem, the lowest result of ``search(problems, nodes)`` from its lowest nodes that could win."""
+    """For each problem, the lowest result of ``search(problems, nodes)`` over the nodes that could win."""
     xp = namespace(values, floor)
 
     def attempt(old: _Contest[T]) -> _Contest[T]:
         node = old.untried.argmin(axis=1)
         value, result = search(old.problem, node)
-        wins = value + _TIE * abs(value) < old.lowest
+        wins = value + _TIE * xp.abs(value) < old.lowest
         lowest = xp.where(wins, value, old.lowest)
         is_open = (old.floors < lowest[:, None]) & (xp.arange(len(values)) != node[:, None])
         untried = xp.where(is_open, old.untried, np.inf)
@@ -157,7 +157,7 @@ def best_of[T](
 
     problems = xp.arange(values.shape[1])
     untried = xp.where(floor < np.inf, values, np.inf).T
-    first = _Contest(
+    first: _Contest[T] = _Contest(
         problems, untried, floor.T, xp.full(len(problems), np.inf, float), fallback, 0 * problems
     )
     return iterate(xp, go_on, attempt, first).best

@@ -6,14 +6,14 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from xmsejax._internal.arrays import Array, Eta, Mask, Matrix, Scalar, constant, namespace
+from xmsejax._internal.arrays import Array, Eta, Matrix, Scalar, constant, namespace
 from xmsejax.solver.newton import equilibrate
 
 # Directions in which the scaled cost curves less than this share of the most are flat.
 _FLAT = 1e-12
 
 
-def sensitivity(hessian: Matrix, mixed: Array, pinned: Mask) -> Array:
+def sensitivity(hessian: Matrix, mixed: Array, pinned: Array) -> Array:
     """``−A⁻¹ B`` over the variables that are not ``pinned`` to a bound, and zero for those that are.
 
     The pseudo-inverse leaves alone any direction in which the cost does not change.
@@ -22,13 +22,14 @@ def sensitivity(hessian: Matrix, mixed: Array, pinned: Mask) -> Array:
     return -(scales[:, None] * inverse * scales[None, :]) @ mixed
 
 
-def sensitivity_error(hessian: Matrix, pinned: Mask) -> Scalar:
+def sensitivity_error(hessian: Matrix, pinned: Array) -> Scalar:
     """The relative error of ``sensitivity``. Autodiff's rounding shows in the Hessian's lack of symmetry."""
     _, scaled, inverse = _scaled_inverse(constant(hessian), pinned)
-    return abs(scaled - scaled.T).max() * abs(inverse).max()
+    xp = namespace(scaled)
+    return xp.abs(scaled - scaled.T).max() * xp.abs(inverse).max()
 
 
-def _scaled_inverse(hessian: Matrix, pinned: Mask) -> tuple[Eta, Matrix, Matrix]:
+def _scaled_inverse(hessian: Matrix, pinned: Array) -> tuple[Eta, Matrix, Matrix]:
     xp = namespace(hessian, pinned)
     scales, scaled = equilibrate(hessian, ~pinned & (xp.diagonal(hessian) != 0))
     if len(scaled) == 1:
@@ -39,7 +40,7 @@ def _scaled_inverse(hessian: Matrix, pinned: Mask) -> tuple[Eta, Matrix, Matrix]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def argmin[T](cost: Callable[[Eta, T], Scalar], solution: Eta, pinned: Mask, arguments: T) -> Eta:
+def argmin[T](cost: Callable[[Eta, T], Scalar], solution: Eta, pinned: Array, arguments: T) -> Eta:
     """``solution``, a known minimiser of ``cost(x, arguments)``, as a function of ``arguments``."""
     return solution
 

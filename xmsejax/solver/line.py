@@ -1,9 +1,10 @@
 """The global minimum of a smooth function of one variable, for many problems at once.
 
-The problems lie along the last axis, where the CPU's vector units want them, and the line along the one before.
+The problems lie along the last axis, where the CPU's vector units want them, and the line along the one
+before.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import jax
@@ -77,7 +78,8 @@ def _refine_all(values: Array, is_minimum: Mask) -> LineMinimum:
 def _refine_two(values: Array, is_minimum: Mask) -> LineMinimum:
     """A compiled program has fixed shapes, so it refines only the two lowest local minima.
 
-    Each value carries its row in its last bits through ``min``, which XLA runs ten times faster than ``argmin``.
+    Each value carries its row in its last bits through ``min``, which XLA runs ten times faster than
+    ``argmin``.
     """
     points = is_minimum.shape[-2]
     row_bits = 2 ** points.bit_length() - 1
@@ -95,7 +97,7 @@ def _refine_two(values: Array, is_minimum: Mask) -> LineMinimum:
     return jax.tree.map(lambda pair: jnp.where(wins, pair[..., 1, :], pair[..., 0, :]), found)
 
 
-def _quartic(stencil: list[Array]) -> list[Array]:
+def _quartic(stencil: Sequence[Array]) -> list[Array]:
     """The coefficients of x to x⁴ of the quartic through five values at −2 to 2."""
     far_left, left, centre, right, far_right = stencil
     near_odd = right - left
@@ -110,7 +112,7 @@ def _quartic(stencil: list[Array]) -> list[Array]:
     ]
 
 
-def _refine(stencil: list[Array], index: Index, last: int) -> LineMinimum:
+def _refine(stencil: Sequence[Array], index: Index, last: int) -> LineMinimum:
     """Newton steps on the quartic through five values, where the middle one is a local minimum."""
     xp = namespace(stencil)
     _, left, centre, right, _ = stencil
@@ -150,8 +152,11 @@ def scan(
         runs, best = state
         return go_on(runs, best.value)
 
-    nothing = LineMinimum(xp.zeros(shape), xp.full(shape, np.inf, float))
-    _, best = while_loop(xp, is_unfinished, advance, (np.asarray(0), nothing))
+    first_state: tuple[Index, LineMinimum] = (
+        np.asarray(0),
+        LineMinimum(xp.zeros(shape), xp.full(shape, np.inf, float)),
+    )
+    _, best = while_loop(xp, is_unfinished, advance, first_state)
     return best
 
 
@@ -178,7 +183,7 @@ def polish(cost: Callable[[Array], Array], start: LineMinimum) -> tuple[Scalar, 
         newton = xp.clip(old.x - slope / xp.maximum(curvature, TINY), 0.0, LAST)
         inside = (newton >= low) & (newton <= high)
         settled = inside & (abs(newton - old.x) < _TOLERANCE)
-        flat = abs(slope) <= _FLAT * abs(start.value)
+        flat = xp.abs(slope) <= _FLAT * xp.abs(start.value)
         x = xp.where(old.done, old.x, xp.where(inside, newton, (low + high) / 2))
         return _Bracket(x, low, high, old.done | settled | xp.isnan(slope), settled | flat, old.steps + 1)
 

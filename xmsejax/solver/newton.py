@@ -13,6 +13,7 @@ import numpy as np
 
 from xmsejax._internal.arrays import (
     TINY,
+    Array,
     Eta,
     Index,
     Mask,
@@ -146,7 +147,7 @@ def _iterate(old: Descent, found: Expansion, low: Eta, high: Eta, enough: Scalar
     accepted &= xp.isfinite(found.value.cost + found.gradient.sum(axis=-1) + found.hessian.sum(axis=(-2, -1)))
     x, here = select(accepted, (old.trial, found), (old.x, old.here))
     last = old.trial - old.x
-    length = abs(last).max(axis=-1)
+    length = xp.abs(last).max(axis=-1)
     radius = xp.where(accepted, xp.maximum(old.radius, 2 * length), length / 4)
     full, step = _newton_steps(x, here, low, high, xp.stack([xp.ones_like(radius), radius]))
 
@@ -163,10 +164,10 @@ def _iterate(old: Descent, found: Expansion, low: Eta, high: Eta, enough: Scalar
     return Descent(select(settled, trial, x), here, trial, radius, flat, settled, done, old.steps + 1)
 
 
-def equilibrate(hessian: Matrix, free: Mask) -> tuple[Eta, Matrix]:
+def equilibrate(hessian: Matrix, free: Array) -> tuple[Eta, Matrix]:
     """Scales, zero for variables that are not ``free``, and the scaled Hessian with a unit diagonal."""
     xp = namespace(hessian, free)
-    curvature = constant(abs(hessian.diagonal(axis1=-2, axis2=-1)))
+    curvature = constant(xp.abs(hessian.diagonal(axis1=-2, axis2=-1)))
     scales = xp.where(free, xp.where(curvature > 0, curvature, 1.0) ** -0.5, 0.0)
     scaled = hessian * scales[..., :, None] * scales[..., None, :]
     return scales, xp.where(free[..., :, None] & free[..., None, :], scaled, np.eye(free.shape[-1]))

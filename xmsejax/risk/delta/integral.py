@@ -23,7 +23,7 @@ _RIDGE = 1e-6
 
 
 class Budget(Module):
-    """Use from ``least`` to ``most`` replicates of ``size`` draws, until the standard error is within ``precision``."""
+    """From ``least`` to ``most`` replicates of ``size`` draws, until the standard error meets ``precision``."""
 
     least: Index
     most: Index
@@ -90,7 +90,8 @@ def integrate(trial: Trial, budget: Budget) -> Integral:
     # The host samples several replicates at a time on each core, and adds them in order.
     with progress("delta_mse") as advance:
         while integral.is_within(budget):
-            indices = np.arange(integral.replicates, max(integral.replicates, 0) + budget.least) + 1
+            done = int(integral.replicates)
+            indices = np.arange(done, max(done, 0) + int(budget.least)) + 1
             tasks = usable_cores() * -(-len(indices) * budget.size // (HOST_CHUNK * usable_cores()))
             for samples in on_every_core(sample, np.array_split(indices, min(tasks, len(indices)))):
                 for first in range(0, len(samples.status), budget.size):

@@ -116,7 +116,7 @@ def _integrate_jvp(
 
     def rebuild(*settings: Array) -> Trial:
         changes = dict(zip(moved, settings, strict=True))
-        return structure.unflatten(changes.get(index, leaf) for index, leaf in enumerate(leaves))
+        return jax.tree.unflatten(structure, [changes.get(index, leaf) for index, leaf in enumerate(leaves)])
 
     settings = [leaves[index] for index in moved]
     alpha = getattr(trial.estimator, "alpha", None)

@@ -13,12 +13,19 @@ autodoc_member_order = "bysource"
 autodoc_default_options = {"members": True}
 
 # The methods through which the package drives its estimators, kernels, priors and noises.
-INTERNAL = """at build chunk_size cost expansion follow formula is_cheap minimises named over ranges
-runs_user_code sampler search shift shifter sizes standalone tune unpack validate within"""
+INTERNAL = """at build chunk_size cost choose bounds estimate flat_cost follow for_compiling in_the_limit integrate
+is_cheap is_formula kinked_shift limit_shift may_have_kinks minimises named needs_full_rank needs_rss
+noise_free objective plan priors ranges replace runs_on_host sampler samples_on_host shift shift_each sizes
+solve_each
+standalone tune tune_each unpack validate within check"""
+PUBLIC = [
+    xmsejax.Model.validate,
+    *(vars(xmsejax.Estimator)[name] for name in ("shift", "choose", "bounds", "cost")),
+]
 
 
 def is_internal(app, what, name, member, skip, options):
-    return True if name in INTERNAL.split() and member is not xmsejax.Model.validate else None
+    return True if name in INTERNAL.split() and not any(member is each for each in PUBLIC) else None
 
 
 def drop_placeholder(app, what, name, member, options, lines):

@@ -119,14 +119,14 @@ def weighted_eb(weights, terms, alpha):
 def test_an_array_in_a_criterion_has_a_gradient_and_new_values_compile_nothing(compilations):
     def value(weights):
         estimator = regularized("TC", Partial(weighted_eb, weights), decay=0.7)
-        return xj.delta_mse(estimator, THETA0, DESIGN, draws=512).value
+        return xj.delta_mse(estimator, THETA0, DESIGN, draws=2048).value
 
     def by_alpha(alpha):
-        return xj.delta_mse(SCALE_TUNED.with_alpha(alpha), THETA0, DESIGN, draws=512).value
+        return xj.delta_mse(SCALE_TUNED.with_alpha(alpha), THETA0, DESIGN, draws=2048).value
 
-    for alpha in (1.0, 1.5):
+    for alpha in (1.0, 8.0):
         compilations.clear()
         slopes = jax.grad(value)(np.array([1.0, alpha]))
     assert compilations == []
-    slope = (by_alpha(1.55) - by_alpha(1.45)) / 0.1
-    assert_allclose(slopes, [-1.5 * slope, slope], rtol=0.1)
+    slope = (by_alpha(8.1) - by_alpha(7.9)) / 0.2
+    assert_allclose(slopes, [-8 * slope, slope], rtol=0.02)

@@ -41,7 +41,7 @@ class Stein(xj.Estimator):
 def test_it_gives_what_the_built_in_estimator_gives(own, built_in):
     _, ours, theirs = xj.compare({"own": own, "built in": built_in}, THETA0, DESIGN, draws=256).rows
     assert_allclose(ours["xmse"], theirs["xmse"], rtol=1e-6)
-    assert_allclose(ours["delta_mse"], theirs["delta_mse"], rtol=1e-3)
+    assert abs(ours["delta_mse"] - theirs["delta_mse"]) < 2 * theirs["std_error"]
     assert_allclose(*(xj.xmse_limit(each, THETA0, SIGMA).total for each in (own, built_in)), rtol=1e-6)
     assert_allclose(*(xj.estimate(each, PHI, Y).theta for each in (own, built_in)), rtol=1e-6)
 

@@ -10,6 +10,7 @@ jax.config.update("jax_enable_x64", True)
 
 from xmsejax import criteria, kernels, priors
 from xmsejax._internal.host import uncompiled
+from xmsejax._internal.module import static
 from xmsejax.criteria import Criterion, Terms
 from xmsejax.design import Design, fir_regressors
 from xmsejax.estimators import (
@@ -100,6 +101,7 @@ __all__ = [
     "priors",
     "semiparametric",
     "simulate",
+    "static",
     "study",
     "tune_alpha",
     "uncompiled",

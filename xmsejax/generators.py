@@ -1,11 +1,13 @@
 """Seeded test problems. Each function returns NumPy arrays with one problem in each row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+lazy from numpy.typing import ArrayLike
+lazy from scipy import signal
 
 from xmsejax._internal import checks
 from xmsejax.design import Design
@@ -14,12 +16,19 @@ from xmsejax.kernels import SS, Kernel
 from xmsejax.risk.alignment import unit_scale_matrix
 from xmsejax.risk.xmse import xmse_finite
 
+type Seed = int | Sequence[int] | np.random.Generator
+
 FAMILIES = ("random", "kernel", "positive")
 MAX_COUNT = 10**7
-_STATES, _MAX_MODULUS, _BATCH = 30, 0.95, 512
+# Section II-B: the order of the random systems, and the bound on their poles.
+_STATES = 30
+_MAX_MODULUS = 0.95
+_BATCH = 512
 # A system is sampled at 6π times its bandwidth, so its slowest pole bounds the bandwidth that it may have.
 _MAX_BANDWIDTH = -1 / (6 * np.pi * np.log(_MAX_MODULUS))
-_POSITIVE_ABOVE, _MAX_FRUITLESS_BATCHES = 0.1, 100
+# Section V-A's threshold on the approximate XMSE.
+_POSITIVE_ABOVE = 0.1
+_MAX_FRUITLESS_BATCHES = 100
 
 
 class Problems(NamedTuple):
@@ -28,15 +37,17 @@ class Problems(NamedTuple):
     theta0: np.ndarray
     u: np.ndarray
 
-    def map(self, function: Callable[[jax.Array, Design], Any]) -> Any:
+    def map[T](self, function: Callable[[jax.Array, Design], T]) -> T:
         """``function(theta0, design)`` for each problem, stacked."""
         return jax.lax.map(lambda row: function(row[0], Design.fir(row[1], len(row[0]))), self)
 
 
-def random_systems(count: int, order: int, seed: Any = 0) -> np.ndarray:
+def random_systems(count: int, order: int, seed: Seed = 0) -> np.ndarray:
     """The first taps of random systems of order 30 whose poles have modulus below 0.95 (Section II-B)."""
-    rng, (count, order) = np.random.default_rng(seed), _check_shape(count, order)
-    batches, found = [], 0
+    count, order = _check_shape(count, order)
+    rng = np.random.default_rng(seed)
+    batches = []
+    found = 0
     while found < count:
         poles, residues = _discretise(*_continuous_systems(rng))
         batches.append(np.einsum("sp,spk->sk", residues, poles[..., None] ** np.arange(order)).real)
@@ -44,7 +55,7 @@ def random_systems(count: int, order: int, seed: Any = 0) -> np.ndarray:
     return np.concatenate(batches)[:count]
 
 
-def kernel_systems(kernel: Kernel, count: int, order: int, seed: Any = 0) -> np.ndarray:
+def kernel_systems(kernel: Kernel, count: int, order: int, seed: Seed = 0) -> np.ndarray:
     """Draws from ``N(0, P)``. A free scale counts as 1, and every other hyper-parameter must be fixed."""
     count, order = _check_shape(count, order)
     P = np.asarray(unit_scale_matrix(kernel, order))
@@ -55,7 +66,7 @@ def kernel_systems(kernel: Kernel, count: int, order: int, seed: Any = 0) -> np.
     return np.random.default_rng(seed).normal(size=(count, order)) @ root * sizes
 
 
-def inputs(count: int, samples: int, seed: Any = 0, *, pole: float = 0.0) -> np.ndarray:
+def inputs(count: int, samples: int, seed: Seed = 0, *, pole: float = 0.0) -> np.ndarray:
     """Stationary Gaussian noise of unit variance: white, or first-order autoregressive with this pole."""
     if not -1 < pole < 1:
         raise ValueError(f"pole must lie between -1 and 1, got {pole}")
@@ -64,27 +75,28 @@ def inputs(count: int, samples: int, seed: Any = 0, *, pole: float = 0.0) -> np.
     white = np.random.default_rng(seed).normal(size=(count, samples))
     if not pole:
         return white
-    from scipy.signal import lfilter
-
     white[:, 1:] *= np.sqrt(1 - pole**2)
-    return lfilter([1.0], [1.0, -pole], white)
+    return signal.lfilter([1.0], [1.0, -pole], white)
 
 
-def scale_to_snr(theta0: Any, u: Any, snr: float = 10.0, noise_var: float = 1.0) -> np.ndarray:
+def scale_to_snr(theta0: ArrayLike, u: ArrayLike, snr: float = 10.0, noise_var: float = 1.0) -> np.ndarray:
     """``theta0`` scaled so that the sample variance of its noise-free output is ``snr * noise_var``."""
-    theta0, u = checks.as_floats("theta0", theta0, 1, 2), checks.as_floats("u", u, 1, 2)
+    taps = checks.as_floats("theta0", theta0, 1, 2)
+    samples = checks.as_floats("u", u, 1, 2)
     for name, value in (("snr", snr), ("noise_var", noise_var)):
         checks.positive(name, checks.as_floats(name, value, 0))
-    size = u.shape[-1] + theta0.shape[-1]
-    output = np.fft.irfft(np.fft.rfft(theta0, size) * np.fft.rfft(u, size), size)[..., : u.shape[-1]]
+    size = samples.shape[-1] + taps.shape[-1]
+    output = np.fft.irfft(np.fft.rfft(taps, size) * np.fft.rfft(samples, size), size)[
+        ..., : samples.shape[-1]
+    ]
     power = output.var(axis=-1, ddof=1, keepdims=True)
     if not (power > 0).all():
         raise ValueError("theta0 and u must be finite and give an output that varies")
-    return theta0 * np.sqrt(snr * noise_var / power)
+    return taps * np.sqrt(snr * noise_var / power)
 
 
 def problems(
-    family: str, count: int, order: int = 20, samples: int = 50, seed: Any = 0, *, snr: float = 10.0
+    family: str, count: int, order: int = 20, samples: int = 50, seed: Seed = 0, *, snr: float = 10.0
 ) -> Problems:
     """One of the paper's families of systems, each with its own white input.
 
@@ -93,15 +105,17 @@ def problems(
     """
     if family not in FAMILIES:
         raise ValueError(f"unknown family {family!r}: use one of {list(FAMILIES)}")
-    rng, (count, order) = np.random.default_rng(seed), _check_shape(count, order)
+    count, order = _check_shape(count, order)
+    rng = np.random.default_rng(seed)
     if family == "positive":
         return _positive(count, lambda: problems("random", _BATCH, order, samples, rng, snr=snr))
     draw = random_systems if family == "random" else partial(kernel_systems, SS(decay=0.95))
-    theta0, u = draw(count, order, rng), inputs(count, samples, rng)
+    theta0 = draw(count, order, rng)
+    u = inputs(count, samples, rng)
     return Problems(scale_to_snr(theta0, u, snr), u)
 
 
-def _check_shape(count: Any, order: Any) -> tuple[int, int]:
+def _check_shape(count: int, order: int) -> tuple[int, int]:
     return checks.as_count("count", count, 1, MAX_COUNT), checks.as_count("order", order, 1, checks.MAX_ORDER)
 
 

@@ -116,6 +116,8 @@ CALLS: dict[str, tuple[Size, Callable]] = {
     "xmse_limit": (ORDER, lambda n: xj.xmse_limit(EB, known(n)[0], np.eye(n))),
     "xmse_finite": (ORDER, lambda n: xj.xmse_finite(EB, *known(n))),
     "alignment": (ORDER, lambda n: xj.alignment(EB.kernel, known(n)[0])),
+    "uncompiled": (ORDER, xj.uncompiled()(lambda n: xj.estimate(FREE, *measured(n)))),
+    "static": (Size("fields", 10, 1), lambda count: [xj.static() for _ in range(count)]),
     "acc": (SAMPLES, lambda N: xj.acc(*record(N))),
     "fit_percent": (SAMPLES, lambda N: xj.fit_percent(*record(N))),
     "band_weight": (MATRIX, lambda n: xj.band_weight(n, 0, 1)),

@@ -66,7 +66,8 @@ def test_no_function_hides_an_import():
 
 def test_importing_loads_nothing_heavy_and_leaves_the_device_count_open():
     program = (
-        "import sys, jax, xmsejax.cli; jax.config.update('jax_num_cpu_devices', 3); print(jax.device_count(), "
+        "import sys, jax, xmsejax.cli; jax.config.update('jax_num_cpu_devices', 3); "
+        "print(jax.device_count(), "
         "*{'pandas', 'matplotlib', 'optax', 'scipy.stats', 'sklearn', 'distributed'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["3"]

@@ -23,7 +23,7 @@ _RIDGE = 1e-6
 
 
 class Budget(Module):
-    """From ``least`` to ``most`` replicates of ``size`` draws, until the standard error meets ``precision``."""
+    """From ``least`` to ``most`` replicates of ``size`` draws, until their error meets ``precision``."""
 
     least: Index
     most: Index

@@ -1,4 +1,6 @@
-"""First and later calls in new processes with empty caches: python -m benchmarks.first_calls [CHECKOUT] [PROBLEMS]
+"""First and later calls in new processes, with empty caches.
+
+    python -m benchmarks.first_calls [CHECKOUT] [PROBLEMS]
 
 Given the folder of another checkout, it times that too, in turn, and prints the ratios.
 """

@@ -1,6 +1,7 @@
 import inspect
 
 import xmsejax as xj
+from benchmarks import accelerator
 from benchmarks.calls import CALLS
 
 
@@ -18,3 +19,10 @@ def test_every_public_function_has_a_benchmark():
         }
     assert len(public) > 30
     assert public - {name.split(",")[0] for name in CALLS} == set()
+
+
+def test_the_accelerator_benchmark_runs_on_a_cpu(capsys):
+    assert accelerator.small() < 1e-12
+    rows = capsys.readouterr().out
+    assert all(f"| `{name}` |" in rows for name in ("simulate", "delta_mse", "study", "estimate"))
+    assert "| 128 |" in rows

@@ -11,7 +11,7 @@ from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Index, Mask, Scalar, each_row, namespace, select, while_loop
 from xmsejax._internal.autodiff import refuse_derivatives
 from xmsejax._internal.display import Scalars
-from xmsejax._internal.host import avoids_compiling, host_or_compiled, is_eager, to_device
+from xmsejax._internal.host import host_or_compiled, is_eager, to_device
 from xmsejax._internal.module import Module, static
 from xmsejax._internal.progress import progress
 from xmsejax.design import Design
@@ -89,7 +89,7 @@ def tune_alpha(
     if not is_eager():
         trial = refuse_derivatives("tune_alpha has no derivative: differentiate its objective", trial)
     goal = _Goal(trial, np.ones(()), names[objective], draws, optimizer or _default_optimizer(), steps)
-    on_host = goal.name == "delta_mse" and estimator.samples_on_host(design.order) and avoids_compiling()
+    on_host = goal.name == "delta_mse"
     with progress("tune_alpha"):
         return to_device(_tune(on_host, goal, grid))
 

@@ -1,13 +1,17 @@
 """Integrate the excess loss over the noise, with the best linear estimator as a control variate."""
 
+import itertools
+from collections.abc import Generator
+from contextlib import closing
 from functools import partial
 
 import jax
 import numpy as np
 
 from xmsejax._internal.arrays import Array, Index, Mask, Matrix, Scalar, Vector, is_traced, namespace
+from xmsejax._internal.host import avoids_compiling, host_or_compiled, to_host
 from xmsejax._internal.module import Module, static
-from xmsejax._internal.parallel import on_every_core, usable_cores
+from xmsejax._internal.parallel import on_every_core
 from xmsejax._internal.progress import progress
 from xmsejax.estimators.base import Tree
 from xmsejax.risk.chunks import HOST_CHUNK
@@ -68,7 +72,8 @@ def warm_up(order: int, size: int) -> int:
 def integrate(trial: Trial, budget: Budget) -> Integral:
     """Each replicate's control is fitted to those before it, so none is biased."""
     order = trial.design.order
-    sample = partial(_sample, trial, trial.estimator.plan(trial.centre), budget.size)
+    plan = _plan(trial.estimator.runs_on_host, trial)
+    sample = partial(_sample, trial, plan, budget)
     add = partial(_add, trial, trial.error_root)
     zero = np.zeros(())
     integral = Integral(
@@ -87,30 +92,53 @@ def integrate(trial: Trial, budget: Budget) -> Integral:
             integral,
         )
 
-    # The host samples several replicates at a time on each core, and adds them in order.
-    with progress("delta_mse") as advance:
+    with progress("delta_mse") as advance, closing(_samples(trial, plan, budget, integral)) as samples:
         while integral.is_within(budget):
-            done = int(integral.replicates)
-            indices = np.arange(done, max(done, 0) + int(budget.least)) + 1
-            tasks = usable_cores() * -(-len(indices) * budget.size // (HOST_CHUNK * usable_cores()))
-            for samples in on_every_core(sample, np.array_split(indices, min(tasks, len(indices)))):
-                for first in range(0, len(samples.status), budget.size):
-                    if integral.is_within(budget):
-                        integral = add(integral, jax.tree.map(partial(_columns, first, budget.size), samples))
-                advance()
+            integral = add(integral, next(samples))
+            advance()
     return integral
+
+
+def _samples(trial: Trial, plan: Tree, budget: Budget, start: Integral) -> Generator[_Sample]:
+    """One replicate after another, computed in groups on every core."""
+    estimator = trial.estimator
+    first = int(start.replicates) + 1
+    on_host = estimator.samples_on_host(trial.design.order) and avoids_compiling()
+    group = max((HOST_CHUNK if on_host else estimator.chunk_size(trial.design.order)) // budget.size, 1)
+    if not on_host:
+        trial, plan = jax.device_put((trial, plan))
+
+    def sample(indices: range) -> _Sample:
+        # A compiled program takes full groups, so the last may run past the end.
+        stop = indices.stop if on_host else indices.start + group
+        return to_host(_sample_by(on_host, trial, plan, budget, np.arange(indices.start, stop)))
+
+    for stop in itertools.count(int(budget.least) + 1, int(budget.least)):
+        groups = (range(start, min(start + group, stop)) for start in range(first, stop, group))
+        for indices, samples in on_every_core(lambda indices: (indices, sample(indices)), groups):
+            for rank in range(len(indices)):
+                yield jax.tree.map(partial(_columns, rank * budget.size, budget.size), samples)
+        first = stop
 
 
 def _columns(first: int, count: int, array: Array) -> Array:
     return array[..., first : first + count]
 
 
-def _sample(trial: Trial, plan: Tree, size: int, indices: Index) -> _Sample:
-    points = replicates(trial, indices, size)
+def _sample(trial: Trial, plan: Tree, budget: Budget, indices: Index) -> _Sample:
+    points = replicates(trial, indices, budget.size)
     solutions = trial.estimator.solve_each(
         plan, trial.datasets(points.normal, points.chi_square), precise=False
     )
     return _Sample(points, solutions.shift.T, solutions.status)
+
+
+_sample_by = host_or_compiled(_sample)
+
+
+@host_or_compiled
+def _plan(trial: Trial) -> Tree:
+    return trial.estimator.plan(trial.centre)
 
 
 def _add(trial: Trial, root: Matrix, old: Integral, sample: _Sample) -> Integral:

@@ -10,7 +10,7 @@ from xmsejax._internal import checks
 from xmsejax._internal.arrays import Array, Index, Scalar, constant, is_traced, namespace
 from xmsejax._internal.autodiff import differentiable_if, nan_unless, refuse_derivatives
 from xmsejax._internal.display import Scalars
-from xmsejax._internal.host import avoids_compiling, host_or_compiled, to_device
+from xmsejax._internal.host import host_or_compiled, to_device
 from xmsejax._internal.module import Module
 from xmsejax.design import Design
 from xmsejax.estimators import Estimator
@@ -84,8 +84,7 @@ def delta_mse(
     least = max(-(-draws // size), _REPLICATES)
     most = checks.as_count("max_draws", max_draws, 1, MAX_DRAWS) // size - warm_up(design.order, size)
     budget = Budget(np.asarray(least), np.asarray(most), target, size)
-    on_host = estimator.samples_on_host(design.order) and avoids_compiling()
-    return to_device(_delta_mse(on_host, trial, budget))
+    return to_device(_delta_mse(True, trial, budget))
 
 
 @host_or_compiled

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import jax
 import pytest
@@ -7,6 +8,8 @@ import pytest
 # Compiling takes most of the suite's time, and this halves it.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
+# A test run in the background would be deaf to Ctrl-C, and pass that on to its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Tracing makes many small objects, and little garbage.
 gc.set_threshold(100_000)
 # Users may run with this switch on, and a silent broadcast is usually a bug.

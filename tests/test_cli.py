@@ -310,8 +310,6 @@ def test_the_cache_drops_its_least_recently_used_entries(tmp_path):
 def test_ctrl_c_ends_a_command_while_it_imports_or_compiles(tmp_path, moment):
     command = [sys.executable, "-X", "importtime", "-m", "xmsejax", "analyze", "--draws", "10000000"]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_LOG_COMPILES": "1"}
-    # A test run in the background would pass on its own deafness to Ctrl-C.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         next(line for line in process.stderr if moment in line)
         process.send_signal(signal.SIGINT)

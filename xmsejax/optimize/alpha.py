@@ -1,6 +1,7 @@
 """Choose alpha for a known system, by gradient."""
 
 from functools import cache
+from typing import cast
 
 import jax
 import numpy as np
@@ -71,7 +72,7 @@ def tune_alpha(
     A step counts only if it lowers the value. The estimator's own alpha is ignored, and the other options
     are those of ``delta_mse``.
     """
-    if not isinstance(estimator, Regularized):
+    if not hasattr(estimator, "with_alpha"):
         raise ValueError(f"only a Regularized estimator has an alpha, got {estimator!r:.60}")
     names = {name.removeprefix("xmse_"): name for name in TOLERANCES} | {name: name for name in TOLERANCES}
     if objective not in names:
@@ -113,7 +114,7 @@ class _Goal(Module):
         trial = self.trial
         design = trial.design
         xp = namespace(self, log_alpha)
-        estimator = trial.estimator.replace(_alpha=xp.exp(log_alpha))
+        estimator = cast(Regularized, trial.estimator).with_alpha(xp.exp(log_alpha))
         if self.name == "delta_mse":
             options = {"key": trial.key, "draws": self.draws, "estimate_noise": trial.estimate_noise}
             sampled = delta_mse(estimator, trial.theta0, design, weight=trial.weight, **options)  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from xmsejax.design import Design
-from xmsejax.studies.settings import Settings, built_in_classes, is_built_in, own_fields, unbind
+from xmsejax.studies.settings import Settings, built_in_classes, class_name, is_built_in, own_fields, unbind
 from xmsejax.studies.sketch import Json, sketch
 
 # The attributes that decide each class's results. An instance takes the first entry that it belongs to.
@@ -82,7 +82,7 @@ def describe(part: object) -> Json:
         return describe(function)
     if not dataclasses.is_dataclass(part) and isinstance(name := getattr(part, "__name__", None), str):
         return name
-    return {"class": type(part).__name__, "settings": describe(settings_of(part))}
+    return {"class": class_name(part), "settings": describe(settings_of(part))}
 
 
 def settings_of(part: object) -> dict[str, object]:

@@ -46,6 +46,13 @@ def is_built_in(code: object) -> bool:
     return str(module).partition(".")[0] == "xmsejax"
 
 
+def class_name(part: object) -> str:
+    """That of a user's class, or of the nearest of this package's that is public."""
+    return next(
+        cls.__name__ for cls in type(part).__mro__ if not (is_built_in(cls) and cls.__name__.startswith("_"))
+    )
+
+
 def built_in_classes(part: object) -> list[str]:
     """The names of this package's classes of which ``part`` is an instance, the nearest first."""
     return [cls.__name__ for cls in type(part).__mro__ if is_built_in(cls)]

@@ -18,7 +18,14 @@ from xmsejax.kernels import Free
 from xmsejax.risk.simulation import simulate
 from xmsejax.studies.pieces import Piece, Sums
 from xmsejax.studies.probes import has_user_code, probed_cases
-from xmsejax.studies.settings import Settings, built_in_classes, own_fields, takes_covariance, unbind
+from xmsejax.studies.settings import (
+    Settings,
+    built_in_classes,
+    class_name,
+    own_fields,
+    takes_covariance,
+    unbind,
+)
 
 _STATUSES = (
     *("ok", "at_bound", "not_converged", "imprecise"),
@@ -130,7 +137,7 @@ def _tree(part: Any, leaves: list[Any]) -> str:
         names = tuple(sorted(children))
         pairs = _tuple(f"({name!r}, {text})" for name, text in static.items())
         trees = ", ".join(_tree(children[name], leaves) for name in names)
-        return f"CustomNode({type(part).__name__}[({names}, {pairs})], [{trees}])"
+        return f"CustomNode({class_name(part)}[({names}, {pairs})], [{trees}])"
     if isinstance(part, jax.tree_util.Partial):
         function = _function(part.func)
         if unbind(part.func)[0] is not part.func:

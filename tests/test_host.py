@@ -93,3 +93,27 @@ def test_a_bar_shows_only_once_work_is_long(monkeypatch, capsys):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0.0)
     xj.simulate(regularized("TC", decay=0.7), THETA0, DESIGN, 300_000)
     assert "simulate" in capsys.readouterr().err
+
+
+def test_a_criterion_need_not_be_finite_without_dof():
+    def cost(terms, alpha):
+        return terms.quadratic + alpha * terms.logdet - jax.numpy.log(terms.dof) / 2
+
+    design = xj.Design.fir(U, 8, NOISE_VAR)
+    assert xj.simulate(regularized("TC", cost), 0.7 ** np.arange(8), design, 128).status == xj.Status.OK
+
+
+@xj.uncompiled()
+def test_auto_changes_nothing_where_nothing_is_tuned():
+    auto, plain = (regularized("TC", alpha=alpha, decay=0.7, scale=1.0) for alpha in ("auto", 1.0))
+    assert_allclose(*(xj.xmse_limit(each, THETA0, np.eye(ORDER)).total for each in (auto, plain)))
+
+
+@xj.uncompiled()
+def test_a_correlation_may_end_on_a_bound_at_zero():
+    rough = THETA0 * (-1) ** np.arange(ORDER)
+    bounded = xj.xmse_finite(regularized("DC", decay=0.6, correlation=xj.Free(0, 0.9)), rough, DESIGN)
+    assert bounded.status == xj.Status.AT_BOUND
+    assert_allclose(
+        bounded.total, xj.xmse_finite(regularized("DI", decay=0.6), rough, DESIGN).total, rtol=1e-6
+    )

@@ -86,3 +86,61 @@ class Undeclared(xj.Estimator):
 def test_a_mistake_is_named(kind, error, message):
     with pytest.raises(error, match=message):
         xj.xmse_finite(kind(), THETA0, DESIGN)
+
+
+class WithoutBounds(Stein):
+    choose = xj.Estimator.choose
+
+    def cost(self, data, eta):
+        return eta
+
+
+class WithText(Stein):
+    mode: str = "soft"
+
+
+class CostOfEachTap(Ridge):
+    def cost(self, data, eta):
+        return eta["scale"] * data.theta_ml
+
+
+class ReadsResidual(xj.Estimator):
+    def shift(self, data, eta):
+        return data.rss * data.theta_ml
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (WithoutBounds, "needs bounds"),
+        (WithText, "xj.static"),
+        (CostOfEachTap, "one number"),
+        (ReadsResidual, "use xmse_finite"),
+    ],
+)
+def test_a_subtler_mistake_is_named(kind, message):
+    with pytest.raises(ValueError, match=message):
+        xj.xmse_limit(kind(), THETA0, SIGMA)
+
+
+def test_no_setting_is_dropped_in_silence():
+    with pytest.raises(TypeError, match="needs an annotation"):
+        type("Heavier", (Ridge,), {"alpha": 5.0})
+    with pytest.raises(TypeError, match="name of an inherited method"):
+        type("Clash", (Ridge,), {"__annotations__": {"tune": float}})
+    with pytest.raises(TypeError, match="no field penalty"):
+        Ridge().replace(penalty=2.0)
+    with pytest.raises(ValueError, match="Regularized itself"):
+        type("Own", (xj.Regularized,), {})(xj.kernels.TC(), alpha="auto")
+
+
+class Linear(xj.Estimator):
+    alpha: float
+
+    def shift(self, data, eta):
+        return -self.alpha * data.theta_ml
+
+
+def test_a_field_named_alpha_may_be_zero():
+    slope = jax.grad(lambda alpha: xj.delta_mse(Linear(alpha), THETA0, DESIGN).value)(0.0)
+    assert_allclose(slope, -2 * jnp.trace(DESIGN.covariance), rtol=0.01)

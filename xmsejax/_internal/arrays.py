@@ -137,7 +137,10 @@ def iterate[T](xp: ModuleType, go_on: Callable[[T], Mask], step: Callable[[T], T
 
 
 def fill_rows[T](xp: ModuleType, rows: T, wanted: Mask, function: Callable[[Index], T], width: int) -> T:
-    """``rows``, with ``function(indices)`` in those that are ``wanted``, up to ``width`` at a time."""
+    """``rows``, with ``function(indices)`` in those that are ``wanted``, up to ``width`` at a time.
+
+    On the host this overwrites ``rows``.
+    """
     if xp is np:
         indices = np.flatnonzero(wanted)
         for first in range(0, len(indices), width):

@@ -1,6 +1,8 @@
 """The package's one way to make a pytree."""
 
+import annotationlib
 import dataclasses
+import inspect
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -27,6 +29,7 @@ class Module:
         def __init__(self, *fields: object, **named: object) -> None: ...
 
     def __init_subclass__(cls) -> None:
+        _check_declarations(cls)
         cls._generates_init = cls._generates_init and "__init__" not in vars(cls)
         dataclasses.dataclass(init=cls._generates_init, eq=False, repr=False)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
@@ -43,6 +46,8 @@ class Module:
 
     def replace(self, **changes: object) -> Self:
         """A copy with these fields changed."""
+        if unknown := changes.keys() - {*self._children, *self._static}:
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **changes)
         return copy
@@ -52,11 +57,27 @@ class Module:
         return f"{type(self).__name__}({', '.join(fields)})"
 
     def _flatten(self) -> tuple[list[object], Hashable]:
-        values = vars(self)
-        return [values[name] for name in self._children], tuple(values[name] for name in self._static)
+        children = [getattr(self, name) for name in self._children]
+        return children, tuple([getattr(self, name) for name in self._static])
 
     @classmethod
     def _unflatten(cls, static_values: Any, children: Iterable[object]) -> Self:
         instance = object.__new__(cls)
         vars(instance).update(zip(cls._children + cls._static, (*children, *static_values), strict=True))
         return instance
+
+
+def _check_declarations(cls: type[Module]) -> None:
+    """Refuse what a dataclass would take in silence, and get wrong."""
+    declared = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+    for name in declared:
+        inherited = [vars(base).get(name) for base in cls.__mro__[1:]]
+        if any(inspect.isfunction(each) or isinstance(each, property) for each in inherited):
+            raise TypeError(
+                f"{cls.__name__}.{name} is declared as a field, but that is the name of an inherited method or "
+                "property: rename the field, or to override the member leave out the annotation"
+            )
+    for name in (vars(cls).keys() - declared.keys()) & {*cls._children, *cls._static}:
+        raise TypeError(
+            f"{cls.__name__}.{name} needs an annotation, to change the default of an inherited field"
+        )

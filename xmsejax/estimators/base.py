@@ -13,8 +13,7 @@ from xmsejax._internal.module import Module
 from xmsejax.kernels import Free
 from xmsejax.kernels.base import Hyper
 from xmsejax.linalg.problems import Limit, Problem, Statistics
-from xmsejax.search.interpolation import Solutions
-from xmsejax.search.objective import Tuned
+from xmsejax.search.objective import Solutions, Tuned
 from xmsejax.search.tuning import minimize_cost
 from xmsejax.solver import implicit
 from xmsejax.status import Status, flag, flag_non_finite, worst
@@ -59,7 +58,10 @@ class Estimator(Module):
         return None
 
     def cost(self, data: Problem, eta: Tree) -> Scalar:
-        """The number whose global minimum within ``bounds`` gives η. In ``xmse_limit`` the noise is zero."""
+        """The number whose global minimum within ``bounds`` gives η, at any scale.
+
+        In ``xmse_limit`` the noise is zero.
+        """
         raise NotImplementedError(
             f"{type(self).__name__} has bounds, so it must define cost(self, data, eta)"
         )
@@ -116,7 +118,10 @@ class Estimator(Module):
         return eta.astype(float)
 
     def flat_cost(self, data: Problem, eta: Eta) -> Scalar:
-        return self.cost(_as_a_rule_sees(data), self.unpack(data.order, eta))
+        cost = self.cost(_as_a_rule_sees(data), self.unpack(data.order, eta))
+        if np.shape(cost):
+            raise ValueError(f"the cost of {self} must be one number, got shape {np.shape(cost)}: sum it")
+        return cost
 
     def tune(self, data: Problem) -> Tuned:
         """η, as a constant."""
@@ -231,6 +236,19 @@ def check_estimator(estimator: object) -> Mask:
         raise ValueError(f"estimator must be one such as ML() or Regularized(kernel), got {estimator!r:.60}")
     if type(estimator).shift is Estimator.shift:
         raise ValueError(f"{type(estimator).__name__} must define shift(self, data, eta)")
+    if (
+        type(estimator).cost is not Estimator.cost
+        and type(estimator).choose is Estimator.choose
+        and not estimator.minimises
+    ):
+        raise ValueError(
+            f"{type(estimator).__name__} has a cost, so it needs bounds: a Free(low, high) for each η"
+        )
+    for leaf in jax.tree.leaves(estimator):
+        if isinstance(leaf, str) or callable(leaf):
+            raise ValueError(
+                f"{type(estimator).__name__} holds {leaf!r}, which is no number: declare that field as xj.static()"
+            )
     return estimator.validate()
 
 

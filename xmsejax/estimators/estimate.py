@@ -4,7 +4,7 @@ import jax
 lazy from numpy.typing import ArrayLike
 
 from xmsejax._internal import checks
-from xmsejax._internal.arrays import Index, Mask, Scalar, Vector, batched, is_traced
+from xmsejax._internal.arrays import Index, Mask, Scalar, Vector, is_traced
 from xmsejax._internal.autodiff import differentiable_if, zero_non_finite
 from xmsejax._internal.display import Scalars
 from xmsejax._internal.host import avoids_compiling, host_or_compiled, to_device
@@ -69,7 +69,7 @@ def estimate(
     return to_device(_solve(estimator.runs_on_host and avoids_compiling(), estimator, data, rank, valid))
 
 
-_compiled_reduce = jax.jit(batched(reduce_rows))
+_compiled_reduce = jax.jit(reduce_rows)
 
 
 @host_or_compiled

@@ -12,8 +12,7 @@ from xmsejax._internal.functions import as_pytree, name_of, needs_more
 from xmsejax._internal.module import static
 from xmsejax.estimators.base import Estimator, Tree
 from xmsejax.linalg.problems import Problem, Statistics
-from xmsejax.search.interpolation import Solutions
-from xmsejax.search.objective import Tuned
+from xmsejax.search.objective import Solutions, Tuned
 from xmsejax.status import Status, flag
 
 

@@ -30,10 +30,9 @@ from xmsejax.estimators.base import Estimator
 from xmsejax.kernels.base import Hyper, Kernel, check_kernel
 from xmsejax.linalg.dense import Dense, evaluate, posterior
 from xmsejax.linalg.problems import Problem, Statistics
-from xmsejax.search.batch import Route, plan_route
-from xmsejax.search.interpolation import Solutions
+from xmsejax.search.batch import Route, plan_route, relative_risks
 from xmsejax.search.lattice import pilots, suits_lattice
-from xmsejax.search.objective import Objective, Tuned, tunes_only_scale
+from xmsejax.search.objective import Objective, Solutions, Tuned, tunes_only_scale
 from xmsejax.search.tuning import tune
 from xmsejax.status import Status, flag
 
@@ -65,6 +64,8 @@ class Regularized(Estimator):
 
     def __new__(cls, kernel: object = None, criterion: object = None, alpha: object = None) -> Regularized:
         kind: type[Regularized] = _AlphaAverage if isinstance(alpha, str) else cls
+        if not issubclass(kind, cls):
+            raise ValueError(f'alpha="auto" needs Regularized itself, and not its subclass {cls.__name__}')
         return super().__new__(kind)
 
     def __init__(
@@ -243,7 +244,7 @@ class _AlphaAverage(Regularized):
         objective = constant(self.objective(datasets, precise=precise))
         xp = objective.xp
         tuned = tune(objective)
-        risks = Route().relative_risks(objective, Solutions(objective.data.z, tuned.eta, tuned.status))
+        risks = relative_risks(objective, tuned.eta)
         weights = _weigh(_by_alpha(risks))
         # Without full rank there is no risk to estimate, and alpha stays at 1.
         unknown = ~xp.isfinite(weights).all(axis=0) | np.zeros(weights.shape, bool)

@@ -102,7 +102,10 @@ class DC(Elementary):
 
     @portable
     def entry(self, k: Array, l: Array, decay: Array, correlation: Array) -> Matrix:
-        envelope, powers = barrier(((decay**0.5) ** k, (correlation ** (l - 1))[..., 0, :]))
+        xp = namespace(decay, correlation)
+        # A power would have no second derivative at a correlation of 0.
+        powers = xp.cumprod(xp.where(l > 1, correlation, 1.0), axis=-1)[..., 0, :]
+        envelope, powers = barrier(((decay**0.5) ** k, powers))
         return envelope * envelope.mT * powers[..., namespace(k).abs(k - l)]
 
 

@@ -1,7 +1,7 @@
 """What an estimator sees: the sufficient statistics of a dataset, or their limit as N grows."""
 
 from types import ModuleType
-from typing import Self
+from typing import NoReturn, Self
 
 import numpy as np
 
@@ -74,6 +74,14 @@ class Limit(Problem):
     @property
     def theta_ml(self) -> Vector:
         return self.theta
+
+    @property
+    def n_samples(self) -> NoReturn:
+        raise ValueError(
+            "the limit has neither n_samples nor rss, which this estimator reads: use xmse_finite"
+        )
+
+    rss = n_samples
 
     def moved(self, step: Vector) -> Self:
         return super().moved(step).replace(theta=self.theta + step)

@@ -4,7 +4,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.arrays import Array, Index, Matrix, Scalar, Vector, constant, is_traced, namespace
+from xmsejax._internal.arrays import (
+    Array,
+    Index,
+    Matrix,
+    Scalar,
+    Vector,
+    batched,
+    constant,
+    is_traced,
+    namespace,
+)
 from xmsejax._internal.autodiff import borrow_derivative, differentiable_if
 from xmsejax.linalg.cholesky import diagonal, solve_upper
 from xmsejax.linalg.problems import Statistics
@@ -23,6 +33,7 @@ def estimated_noise_var(rss: Scalar, spare_rows: Scalar, mean_square: Scalar) ->
     return xp.maximum(rss / spare_rows, xp.where(mean_square > 0, _NOISE_FLOOR * mean_square, _SILENCE))
 
 
+@batched
 def reduce_rows(Phi: Array, y: Vector, n_samples: int | None = None) -> tuple[Statistics, Index]:
     """The statistics of ``y = Phi θ + noise``, with the noise variance estimated, and the rank of ``Phi``.
 

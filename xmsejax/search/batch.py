@@ -2,16 +2,27 @@
 
 from jax.custom_batching import sequential_vmap
 
-from xmsejax._internal.arrays import Index, Matrix, Scalar, batched, each_row, is_traced
+from xmsejax._internal.arrays import Eta, Index, Matrix, Scalar, batched, each_row, is_traced
 from xmsejax._internal.module import Module
 from xmsejax.linalg.cholesky import solve_upper
 from xmsejax.linalg.rays import SpectralRay, Spectrum, column_sum
-from xmsejax.search.interpolation import Solutions, interpolate
+from xmsejax.search.interpolation import interpolate
 from xmsejax.search.lattice import Lattice, suits_lattice, tabulate
-from xmsejax.search.objective import Objective, tunes_only_scale
+from xmsejax.search.objective import Objective, Solutions, tunes_only_scale
 from xmsejax.search.scale import tune_scale, unit_scale_kernel
 from xmsejax.search.shapes import block_size
 from xmsejax.search.tuning import tune
+
+
+@batched
+def relative_risks(objective: Objective, eta: Eta) -> Scalar:
+    """``Dense.relative_risk`` for each dataset at its tuned values."""
+
+    def risk(datasets: Index) -> Scalar:
+        risks = objective.pick(datasets).evaluate(eta[datasets]).relative_risk
+        return objective.xp.broadcast_to(risks, datasets.shape)
+
+    return each_row(objective.xp, risk, objective.count, block_size(objective.data.order))
 
 
 class Route(Module):
@@ -30,14 +41,8 @@ class Route(Module):
             tuned.status,
         )
 
-    @batched
     def relative_risks(self, objective: Objective, solutions: Solutions) -> Scalar:
-        """``Dense.relative_risk`` for each dataset at its tuned values."""
-
-        def risk(datasets: Index) -> Scalar:
-            return objective.pick(datasets).evaluate(solutions.eta[datasets]).relative_risk
-
-        return each_row(objective.xp, risk, objective.count, block_size(objective.data.order))
+        return relative_risks(objective, solutions.eta)
 
 
 class _ScaleOnly(Route):

@@ -83,7 +83,7 @@ def descend_criterion(
     """
     is_rough = not objective.precise and len(objective.ranges) <= grid.MAX_GRID_DIMENSIONS
     expand = _by_differences if is_rough and objective.xp is np else _by_autodiff
-    enough: Scalar = objective.unit * _ENOUGH if is_rough else np.zeros(())
+    enough: Scalar = objective.cost_unit * _ENOUGH if is_rough else np.zeros(())
     return descend(objective.ranges, partial(expand, objective), values, floors, start_at, enough)
 
 

@@ -26,7 +26,7 @@ from xmsejax.linalg.dense import evaluate
 from xmsejax.linalg.rays import SpectralRay
 from xmsejax.search.descent import descend_criterion
 from xmsejax.search.lattice import SEGMENT, Lattice
-from xmsejax.search.objective import Objective
+from xmsejax.search.objective import Objective, Solutions
 from xmsejax.search.scale import usable_costs
 from xmsejax.search.shapes import Shape, block_size
 from xmsejax.solver import grid, line
@@ -42,15 +42,6 @@ _MISMATCH = 2e-3
 _SCALE_JUMP = 0.7
 # About this share of the datasets fails a check at most, and a GPU searches them side by side.
 _FAILING_SHARE = 1 / 16
-
-
-class Solutions(Module):
-    """What an estimator gives for each of a batch of datasets."""
-
-    shift: Vector
-    """The estimate minus least squares."""
-    eta: Eta
-    status: Index
 
 
 def interpolate(objective: Objective, lattice: Lattice) -> Solutions:
@@ -138,7 +129,7 @@ def _near_lowest_node(
     """The minimum near each dataset's lowest node, and whether it passes every check."""
     xp = objective.xp
     dimensions = len(lattice.window.last)
-    unit = objective.unit
+    unit = objective.cost_unit
     ranking = _rank_nodes(objective, lattice, table.value, _SLACK * unit)
     stencil = Stencil(xp.asarray(grid.node_indices(dimensions))[ranking.best].T, lattice.window.last[:, None])
     nodes = stencil.indices(grid.grid_shape(dimensions))

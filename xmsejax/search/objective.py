@@ -4,7 +4,8 @@ from types import ModuleType
 
 import numpy as np
 
-from xmsejax._internal.arrays import Array, Eta, Index, Mask, Scalar, namespace
+from xmsejax._internal.arrays import Array, Eta, Index, Mask, Scalar, Vector, namespace
+from xmsejax._internal.autodiff import zero_non_finite
 from xmsejax._internal.functions import is_portable
 from xmsejax._internal.host import map_jax_function
 from xmsejax._internal.module import Module, static
@@ -27,6 +28,15 @@ class Tuned(Module):
 
     eta: Eta
     pinned: Array
+    status: Index
+
+
+class Solutions(Module):
+    """What an estimator gives for each of a batch of datasets."""
+
+    shift: Vector
+    """The estimate minus least squares."""
+    eta: Eta
     status: Index
 
 
@@ -76,20 +86,22 @@ class Objective(Module):
         return xp.where((terms.condition < UNUSABLE_CONDITION) & xp.isfinite(cost), cost, np.inf)
 
     @property
-    def unit(self) -> Scalar:
+    def cost_unit(self) -> Scalar:
         """For each dataset, the cost of one noise variance of misfit: 1 for EB, and σ² for SURE and GCV.
 
-        The limit has no noise, and an infinite unit.
+        It is zero where there is no such measure, as in the limit. A search then takes no short cut.
         """
         data = self.data
         if not isinstance(data, Statistics):
-            return np.full(self.count, np.inf)
-        misfit = data.rss / data.noise_var + data.order + np.array([[0], [_NUDGE]]) + np.zeros(self.count)
-        zero = np.zeros(())
+            return np.zeros(self.count)
+        dof = np.asarray(data.order / 2)
+        misfit = data.rss / data.noise_var + dof + np.array([[0], [_NUDGE]]) + np.zeros(self.count)
+        # With no dof, GCV is the residual alone. A user's criterion need not be finite there.
+        penalty = dof * (not is_portable(self.criterion))
         before, after = self.cost(
-            Terms(misfit, zero, misfit * data.noise_var, zero, data.noise_var, data.n_samples)
+            Terms(misfit, penalty, misfit * data.noise_var, penalty, data.noise_var, data.n_samples)
         )
-        return self.xp.abs(after - before) / _NUDGE
+        return zero_non_finite(self.xp.abs(after - before) / _NUDGE)
 
 
 def search_status(pinned: Mask, converged: Mask, cost: Scalar, condition: Scalar) -> Index:

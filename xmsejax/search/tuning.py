@@ -39,7 +39,9 @@ def tune(objective: Objective) -> Tuned:
     spectral = has_overall_scale(kernel, order)
     visit = partial(_visit_rays if spectral else _visit_points, objective)
     width = block_size(order) if spectral else -(-block_size(order) // objective.count)
-    table = _scan(objective.xp, visit, size, size - spectral, _MARGIN * objective.unit, width)
+    unit = objective.cost_unit
+    margin = objective.xp.where(unit > 0, _MARGIN * unit, np.inf)
+    table = _scan(objective.xp, visit, size, size - spectral, margin, width)
 
     def finish(datasets: Index) -> Tuned:
         values, floors, starts = jax.tree.map(

@@ -19,6 +19,7 @@ from xmsejax._internal.arrays import (
     Mask,
     Matrix,
     Scalar,
+    batched,
     constant,
     iterate,
     namespace,
@@ -106,6 +107,7 @@ def _stencil(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return offsets, along_axes / (2 * _SPACING**2), np.linalg.pinv(squares).T.reshape(-1, size, size)
 
 
+@batched
 def minimize[T](
     xp: ModuleType,
     expand: Callable[[Eta, T], Expansion],

@@ -81,7 +81,7 @@ def test_the_compiled_programs_give_the_estimates_of_the_host(backend, monkeypat
     on_host = interpolated(OWN_TC, centre, data)
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     lowered = jax.jit(lambda *problem: interpolated(OWN_TC, *problem)).lower(centre, data)
-    assert (f"{DRAWS // 16}x{ORDER}x{ORDER}x" in lowered.as_text()) == (backend == "gpu")
+    assert (f"{DRAWS}x{ORDER}x{ORDER}x" in lowered.as_text()) == (backend == "gpu")
     assert_allclose(lowered.compile()(centre, data)[0], on_host[0], atol=1e-5)
 
 

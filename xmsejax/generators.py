@@ -10,6 +10,7 @@ lazy from numpy.typing import ArrayLike
 lazy from scipy import signal
 
 from xmsejax._internal import checks
+from xmsejax._internal.arrays import Scalar
 from xmsejax.design import Design
 from xmsejax.estimators import Regularized
 from xmsejax.kernels import SS, Kernel
@@ -120,7 +121,7 @@ def _check_shape(count: int, order: int) -> tuple[int, int]:
 
 
 @jax.jit
-def _excess(batch: Problems) -> jax.Array:
+def _excess(batch: Problems) -> Scalar:
     return batch.map(lambda *problem: xmse_finite(Regularized(SS(decay=0.95)), *problem).total)
 
 

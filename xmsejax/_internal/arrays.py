@@ -165,7 +165,8 @@ def each_row[T](
 ) -> T:
     """``function(indices)`` for every index below ``count``, up to ``width`` at a time.
 
-    Compiled for a CPU, it takes one row at a time, or a few if their work is ``even``.
+    Compiled for a CPU, it takes one row at a time, or a few if their work is ``even``. A GPU takes
+    them all, unless ``width`` is 1.
     """
     if count == 1:
         return function(np.arange(1))
@@ -174,7 +175,9 @@ def each_row[T](
             [function(np.arange(count)[first : first + width]) for first in range(0, count, width)]
         )
     if on_cpu():
-        width = _CPU_WIDTH if even else 1
+        width = min(width, _CPU_WIDTH) if even else 1
+    elif width > 1:
+        return function(jnp.arange(count))
     if width > 1 and count % width == 0:
         return jax.tree.map(
             lambda blocks: jax.lax.collapse(blocks, 0, 2),

@@ -74,8 +74,8 @@ def _check_declarations(cls: type[Module]) -> None:
         inherited = [vars(base).get(name) for base in cls.__mro__[1:]]
         if any(inspect.isfunction(each) or isinstance(each, property) for each in inherited):
             raise TypeError(
-                f"{cls.__name__}.{name} is declared as a field, but that is the name of an inherited method or "
-                "property: rename the field, or to override the member leave out the annotation"
+                f"{cls.__name__}.{name} is a field with the name of an inherited method or property: "
+                "rename the field, or to override the member leave out the annotation"
             )
     for name in (vars(cls).keys() - declared.keys()) & {*cls._children, *cls._static}:
         raise TypeError(

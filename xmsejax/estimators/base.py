@@ -246,9 +246,7 @@ def check_estimator(estimator: object) -> Mask:
         )
     for leaf in jax.tree.leaves(estimator):
         if isinstance(leaf, str) or callable(leaf):
-            raise ValueError(
-                f"{type(estimator).__name__} holds {leaf!r}, which is no number: declare that field as xj.static()"
-            )
+            raise ValueError(f"{type(estimator).__name__} holds {leaf!r}: declare that field as xj.static()")
     return estimator.validate()
 
 

@@ -118,7 +118,7 @@ def _integrate_jvp(
         return jax.tree.unflatten(structure, [changes.get(index, leaf) for index, leaf in enumerate(leaves)])
 
     settings = [leaves[index] for index in moved]
-    alpha = trial.estimator.alpha if hasattr(trial.estimator, "with_alpha") else None  # type: ignore[attr-defined]
+    alpha = trial.estimator.alpha if hasattr(trial.estimator, "with_alpha") else None
     if not moved:
         gradient = []
     elif isinstance(alpha, str):

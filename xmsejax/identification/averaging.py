@@ -63,9 +63,8 @@ def likeliest(fir: TapFit, others: Sequence[Candidate]) -> Candidate:
 def _by_evidence(candidates: Sequence[Candidate], deviances: np.ndarray) -> list[Share]:
     log_evidence = (deviances.min() - deviances) / 2
     # A pole slower than the record leaves the static gain to chance, so it counts only if it is needed.
-    allowed = np.array(
-        [not _is_slow(each) or _is_slow(candidates[deviances.argmin()]) for each in candidates]
-    )
+    slow = np.array([_is_slow(each) for each in candidates])
+    allowed = ~slow | slow[deviances.argmin()]
     weights = _normalised(allowed * np.exp(log_evidence))
     beliefs = _normalised(np.exp(np.r_[_TAPS_CAUTION * log_evidence[0], _CAUTION * log_evidence[1:]]))
     return [Share(*each) for each in zip(candidates, weights.tolist(), beliefs.tolist(), strict=True)]
@@ -93,12 +92,12 @@ def held_out_error(candidate: Candidate) -> float:
     return squares / disturbance.problem.count + disturbance.problem.floor
 
 
-def adequacy(candidate: Candidate, whiteness_only: bool) -> float:
-    """The p-value, by Fisher's method, that the innovations are white, steady in variance and normal."""
+def is_refuted(candidate: Candidate, whiteness_only: bool) -> bool:
+    """Whether tests, joined by Fisher's method, deny that the innovations are white, steady and normal."""
     innovations = np.concatenate(candidate.disturbance.innovations(candidate.responses))
     readings = innovations[~np.isnan(innovations)]
     if len(readings) < 2 * _TESTED_LAGS:
-        return 1.0
+        return False
     count = min(len(readings), _TESTED_READINGS)
     variance = np.mean(readings**2) + candidate.disturbance.problem.floor
     filled = np.nan_to_num(innovations)
@@ -112,7 +111,9 @@ def adequacy(candidate: Candidate, whiteness_only: bool) -> float:
             count / (1 - 3 / np.pi)
         )
         levels += [special.chdtrc(_VARIANCE_BLOCKS - 1, bartlett), special.ndtr(geary)]
-    return float(special.chdtrc(2 * len(levels), -2 * np.log(np.maximum(levels, 1e-300)).sum()))
+    return bool(
+        special.chdtrc(2 * len(levels), -2 * np.log(np.maximum(levels, 1e-300)).sum()) < _REFUTING_LEVEL
+    )
 
 
 def _fitted_error(candidate: Candidate) -> float:
@@ -136,7 +137,7 @@ def weigh(
     if not best.disturbance.noise.size or best.disturbance.problem.noise_order is not None:
         return shares, False
     white = replace(fir.disturbance.as_white(), trend=best.disturbance.trend)
-    refuted = adequacy(best, whiteness_only=feedback) < _REFUTING_LEVEL
+    refuted = is_refuted(best, whiteness_only=feedback)
     if not refuted and (
         feedback or _fitted_error(fir.untuned(white)) > _REFUTING_RATIO * _fitted_error(best)
     ):

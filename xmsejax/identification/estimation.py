@@ -9,7 +9,7 @@ import numpy as np
 from xmsejax.design import require_full_rank
 from xmsejax.estimators import Estimator, Regularized
 from xmsejax.identification.arx import fit_arx
-from xmsejax.identification.averaging import Share, likeliest, weigh
+from xmsejax.identification.averaging import Share, is_refuted, likeliest, weigh
 from xmsejax.identification.excitation import describe_steps
 from xmsejax.identification.feedback import find_loops
 from xmsejax.identification.least_squares import complete_rows, estimated_columns
@@ -64,7 +64,7 @@ def fit_output(
     settings: Settings,
     advance: Callable[[], None],
 ) -> OutputFit:
-    """``inputs`` and ``outputs`` are the records that ``logged`` was cut from. Each stage calls ``advance``."""
+    """``logged`` was cut from the records ``inputs`` and ``outputs``. Each stage calls ``advance``."""
     orders = (
         [settings.order]
         if settings.order
@@ -105,7 +105,7 @@ def fit_output(
     shares = [Share(fir, 1.0, 1.0)]
     by_simulation = False
     if settings.is_regularized:
-        shares, by_simulation = weigh(fir, candidates[1:], simulators, closed.any())
+        shares, by_simulation = weigh(fir, candidates[1:], simulators, bool(closed.any()))
     advance()
 
     if len(fir.disturbance.problem.stretches) < len(whole.stretches):
@@ -115,10 +115,11 @@ def fit_output(
             else share
             for share in shares
         ]
+    assert isinstance(shares[0].candidate, TapFit)
     fir = shares[0].candidate
     if not settings.is_regularized:
         triangle = estimated_columns(whole, fir.tuned.triangle)
-        require_full_rank(statistics(triangle, 1)[1], len(triangle) - 1, "least squares")
+        require_full_rank(np.asarray(statistics(triangle, 1)[1]), len(triangle) - 1, "least squares")
     bad = _bad_samples(logged.stretches, stretches, settings.delays)
     kept = [share for share in shares if share.weight or share.belief or share.candidate is fir]
     mixture = _as_mixture(kept, best, whole, len(inputs), settings)
@@ -157,18 +158,15 @@ def _controllers(
     """Which inputs the output acts back on, and for each a 1 if it does so within the sample."""
     loop = find_loops(pilot)
     # A user who asks for negative lags wants to see the controller.
-    suspects = (
-        loop.closed
-        & (loop.instant | (loop.undirected != 0))
-        & (np.array(settings.delays) == 0)
-        & (pilot.order > 1)
-    )
-    if (suspects & ~loop.instant).any():
+    suspects = loop.closed & (loop.sign != 0) & (np.array(settings.delays) == 0) & (pilot.order > 1)
+    if suspects.any():
         # A controller opposes the plant, where a direct feedthrough goes with it.
         causal = pilot_of(replace(pilot.disturbance.problem, first_lags=suspects.astype(int)))
         steps = np.cumsum(causal.taps, axis=1)
         peaks = steps[np.arange(len(steps)), abs(steps).argmax(axis=1)]
-        suspects &= loop.instant | (peaks * loop.undirected < 0)
+        suspects &= peaks * loop.sign < 0
+        # Noise in a measured input can pass for a controller, but leaves no sound model without lag 0.
+        suspects &= loop.is_plain | (not is_refuted(causal, whiteness_only=False))
     return loop.closed, suspects.astype(int)
 
 

@@ -25,24 +25,26 @@ class Loop(NamedTuple):
     """An entry for each input."""
 
     closed: np.ndarray
-    instant: np.ndarray
-    """Whether the output is seen to move the input within a sample."""
-    undirected: np.ndarray
-    """The sign of a correlation within the sample whose direction cannot be seen, or 0."""
+    sign: np.ndarray
+    """That of a correlation within the sample which may run from the output to the input, or 0."""
+    is_plain: np.ndarray
+    """Whether that correlation is strong, and seen to run that way."""
 
 
 def find_loops(fit: Candidate) -> Loop:
     """Test whether the disturbance's past predicts each input (Granger), and look at lag 0."""
     problem = fit.disturbance.problem
     inputs = problem.inputs
-    loop = Loop(np.zeros(inputs, bool), np.zeros(inputs, bool), np.zeros(inputs))
+    loop = Loop(np.zeros(inputs, bool), np.zeros(inputs), np.zeros(inputs, bool))
     depth = min(_MAX_LAGS, problem.count // (_ROWS_PER_REGRESSOR * (inputs + 2)))
     blocks = []
     for stretch, response in zip(problem.stretches, fit.responses, strict=True):
-        signals = np.vstack([stretch.logged, stretch.y - response, stretch.y])
-        complete = lags(~np.isnan(signals).any(axis=0), depth + 1).all(axis=0)
-        if complete.any():
-            block = lags(signals, depth + 1)[..., complete]
+        # The output's past is its earlier readings, however far apart those are.
+        times = stretch.times[stretch.seen]
+        readings = lags(np.array([stretch.y - response, stretch.y])[:, times], depth + 1)
+        block = np.concatenate([lags(stretch.logged, depth + 1)[..., times], readings])[..., depth:]
+        block = block[..., ~np.isnan(block).any(axis=(0, 1))]
+        if block.size:
             blocks.append(block - block.mean(axis=-1, keepdims=True))
     rows = sum(block.shape[-1] for block in blocks)
     if not depth or rows < _ROWS_PER_REGRESSOR / 2 * depth * (inputs + 2):
@@ -66,14 +68,15 @@ def find_loops(fit: Candidate) -> Loop:
         if disturbed and news[channel] @ news[channel] > _PROGRAMMED * present[channel] @ present[channel]:
             correlation, preference = _within_sample(news[channel], news[-1])
             if special.chdtrc(1, rows * correlation**2) < _LEVEL:
+                least = max(_DECISIVE / rows, _LEAST_PREFERENCE)
+                runs_back = correlation**2 > _LEAST_SHARE and preference > least
+                # Normal signals cannot show a direction.
                 is_normal = _negentropy(_standard(news[-1])) < max(_DECISIVE / rows, _LEAST_SHARE)
-                loop.undirected[channel] = np.sign(correlation) * (
-                    is_normal and rows * preference > -_DECISIVE
-                )
-                loop.instant[channel] = correlation**2 > _LEAST_SHARE and preference > max(
-                    _DECISIVE / rows, _LEAST_PREFERENCE
-                )
-    return loop._replace(closed=loop.closed | loop.instant)
+                if runs_back or (is_normal and rows * preference > -_DECISIVE):
+                    loop.sign[channel] = np.sign(correlation)
+                loop.closed[channel] |= runs_back
+                loop.is_plain[channel] = runs_back and correlation**2 > 0.5
+    return loop
 
 
 def _unexplained(past: np.ndarray, targets: np.ndarray) -> np.ndarray:

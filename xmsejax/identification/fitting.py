@@ -72,7 +72,7 @@ def fit(
         sample_time = all_inputs.spacing.step if all_inputs.spacing else 1.0
     sample_time = float(checks.as_floats("sample_time", sample_time, 0))
     holdout = float(checks.as_floats("holdout", holdout, 0))
-    checks.positive("sample_time", sample_time)
+    checks.positive("sample_time", np.asarray(sample_time))
     if not 0 <= holdout < 1:
         raise ValueError(f"holdout must be a share from 0 up to 1, got {holdout}")
     delays = _as_delays(delay, len(all_inputs.names))

@@ -1,8 +1,8 @@
 """The error to expect in regularized taps, allowing for the error in what was tuned.
 
-A kernel that decays rules out a late response that is merely too faint to see, so the bands allow for one. Then
-the posterior is averaged over the kernel's overall scale, whose prior is even in the output amplitude that it
-stands for, and along each shape in turn, whose prior is a broad bell about the centre of its axis.
+A kernel that decays rules out a late response that is merely too faint to see, so the bands allow for one.
+The posterior is also averaged over the kernel's overall scale, whose prior is even in the output amplitude
+that it stands for, and along each shape in turn, whose prior is a broad bell about the centre of its axis.
 """
 
 from typing import Any, NamedTuple

@@ -7,7 +7,7 @@ import numpy as np
 from xmsejax.identification.noise import Noise
 from xmsejax.identification.regression import Disturbance, Problem, back_substitute
 from xmsejax.identification.solution import statistics
-from xmsejax.identification.stretches import Stretch
+from xmsejax.identification.stretches import Start, Stretch
 from xmsejax.identification.taps import kept_lags, reduce_taps
 from xmsejax.identification.transfer import Transfer
 
@@ -23,7 +23,7 @@ def complete_rows(problem: Problem, order: int) -> Problem:
         totals = np.cumsum(unknown)
         stretches.append(replace(stretch, logged=stretch.u).without(outputs=totals[order:] > totals[:-order]))
     # No reading is left to tell one start from another, but the inputs' level matters without an offset.
-    starts = ("steady",) if problem.offset and not at_rest else ("rest",)
+    starts: tuple[Start] = ("steady",) if problem.offset and not at_rest else ("rest",)
     return replace(problem, stretches=[each for each in stretches if each.is_usable], starts=starts)
 
 

@@ -19,7 +19,7 @@ from xmsejax.identification.report import BadSamples, Pair
 from xmsejax.identification.responses import FrequencyResponse, StaticGain, StepResponse, as_level
 from xmsejax.identification.screening import runs
 from xmsejax.identification.stretches import filled
-from xmsejax.identification.validation import Validation
+from xmsejax.identification.validation import ResidualCheck, Validation
 from xmsejax.status import Status
 
 # The taps' responses to so many samples take 800 MB.
@@ -151,7 +151,7 @@ class Model:
 
     @property
     def hyper(self) -> Any:
-        """The kernel's hyper-parameters by name. With several inputs, each prefixes its own with its index."""
+        """The kernel's hyper-parameters by name. Several inputs each prefix their own with their index."""
         return self._per_output(fit.solution.hyper for fit in self._fits)
 
     @property
@@ -365,7 +365,7 @@ class Model:
             inputs, outputs, outputs.first_rows(checks.as_count("start", start, 0, checks.MAX_SAMPLES))
         )
 
-    def _checks(self, inputs: Signals, outputs: Signals) -> list[validation.ResidualCheck]:
+    def _checks(self, inputs: Signals, outputs: Signals) -> list[ResidualCheck]:
         records = [self._continued(u, index) for index, u in enumerate(inputs.records)]
         return [
             validation.check_residuals(fit, inputs.records, [y[:, index] for y in outputs.records], records)

@@ -147,9 +147,9 @@ def noise_slopes(noise: Noise, residual: np.ndarray) -> np.ndarray:
 class Whitener:
     """Turns signals on a stretch's noise clock into innovations, which have the noise's ``variance``.
 
-    Errors come from the noise, from missing inputs by way of the transfer function, and from missing readings,
-    whose error is vast. After filtering by all the denominators each is a moving average, so their covariance
-    is banded, and its Cholesky factor whitens them (Ansley's method).
+    Errors come from the noise, from missing inputs by way of the transfer function, and from missing
+    readings, whose error is vast. After filtering by all the denominators each is a moving average, so their
+    covariance is banded, and its Cholesky factor whitens them (Ansley's method).
     """
 
     def __init__(self, noise: Noise, stretch: Stretch, transfer: Transfer | None = None) -> None:
@@ -157,7 +157,7 @@ class Whitener:
         self.has_doubts = transfer is not None and stretch.doubt is not None and stretch.is_dense
         self.log_variances = np.zeros(len(self.seen))
         """For each reading, the log of its innovation's variance over the noise's."""
-        self._factor = None
+        self._factor = np.zeros((0, 0))
         if not noise.size and not self.has_doubts:
             return
         poles = transfer.denominator if transfer and self.has_doubts else np.ones(1)
@@ -184,10 +184,13 @@ class Whitener:
             band[0] += jitter
             self._factor, failed = lapack.dpbtrf(band, lower=1)
             jitter *= 100
+        # After the last gap, an autoregression needs nothing but its filter.
+        departures = abs(self._factor - np.eye(len(band), 1)).max(axis=0)
+        self._transient = np.flatnonzero(departures > 100 * _JITTER).max(initial=0) + len(band)
         self.log_variances = 2 * np.log(self._factor[0, self._lead :]) * self.seen
 
     def __call__(self, signals: np.ndarray) -> np.ndarray:
-        if self._factor is None:
+        if not self._factor.size:
             return signals if self.seen.all() else np.where(self.seen, signals, 0.0)
         return self._innovations(signals)[:, self._lead :]
 
@@ -195,7 +198,11 @@ class Whitener:
         padded = np.zeros((len(signals), self._lead + len(self.seen)))
         np.copyto(padded[:, self._lead :], signals, where=self.seen)
         filtered = convolve(self._filter, padded)
-        return lapack.dtbtrs(self._factor, filtered.T, uplo="L", overwrite_b=True)[0].T
+        head = slice(self._transient)
+        filtered[:, head] = lapack.dtbtrs(
+            self._factor[:, head], filtered[:, head].T, uplo="L", overwrite_b=True
+        )[0].T
+        return filtered
 
     def noise_in(self, residual: np.ndarray) -> np.ndarray:
         """The residual without what missing inputs put into it, and NaN where there is no reading."""

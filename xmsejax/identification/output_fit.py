@@ -74,7 +74,7 @@ class OutputFit:
 
     @cached_property
     def is_cut_off(self) -> bool:
-        """Whether the taps carry the model and end before the response does, by more than noise could feign."""
+        """Whether the taps carry the model and end before the response does, beyond doubt."""
         fir = self.mixture.members[0]
         taps = fir.transfer.coefficients
         clear = taps**2 > 4 * np.sum(fir.root**2, axis=1).reshape(taps.shape)
@@ -136,7 +136,7 @@ class OutputFit:
 
     @cached_property
     def _whitened(self) -> tuple[np.ndarray, int]:
-        """The triangle and rows of the taps' regression under the model's noise, clear of the model's tail."""
+        """The triangle and rows of the taps' regression under the model's noise, clear of its tail."""
         if not self.has_poles:
             return self.solution.triangle, self.solution.rows
         taps = self.taps(self.order)

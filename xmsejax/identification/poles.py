@@ -72,10 +72,13 @@ def start_regressors(
     samples = len(stretch.y)
     if stretch.start(structure.start) != "free":
         return np.zeros((0, samples)), np.zeros(0)
-    freed = np.eye(np.clip(structure.delays.max() + structure.lead - 1, 0, _MAX_FREED), samples)
-    rows = np.concatenate([free_responses(structure.sections, samples, problem.offset), freed])
+    modes = free_responses(structure.sections, samples, problem.offset)
     # A pole at zero has a free response that the offset matches, to rounding.
-    return rows, BREADTH * problem.spread / np.maximum(np.ptp(rows, axis=1), 1e-9)
+    scales = BREADTH * problem.spread / np.maximum(np.ptp(modes, axis=1), 1e-9)
+    freed = int(np.clip(structure.delays.max() + structure.lead - 1, 0, _MAX_FREED))
+    # Those samples leave the free responses by about as much as the output moves in that time.
+    movement = np.full(freed, min(stretch.roughness * np.sqrt(freed), BREADTH * problem.spread))
+    return np.concatenate([modes, np.eye(freed, samples)]), np.r_[scales, movement]
 
 
 def split_start(structure: Structure, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -300,7 +303,7 @@ def _refine(point: Projection) -> Projection:
     for _ in range(_MAX_ROUNDS):
         before = point
         for start in problem.starts:
-            # From rest, an operating point far from zero is a huge step, which a long dead time could put to use.
+            # From rest, a distant operating point is a huge step, which a long dead time could put to use.
             if start != point.structure.start and (start != "rest" or _reaches_zero(problem)):
                 attempt(point.structure._replace(start=start))
         for shift in (*-each_input, *each_input):
@@ -371,6 +374,11 @@ def _grow(
     return min(best(grown), best(fresh), key=_cost)
 
 
+def _from_white(structure: Structure, disturbance: Disturbance) -> Projection:
+    """A short descent under the noise that a fit for white noise leaves."""
+    return _descend(_descend(Projection(structure, disturbance.as_white())).refitted_noise(), _TRIAL_STEPS)
+
+
 def _cost(point: Projection) -> float:
     return point.cost
 
@@ -420,10 +428,14 @@ class PoleSearch:
             point = _grow(structure, disturbance, count, self._fresh(structure, count))
             if disturbance.noise.size:
                 # A coloured noise model that has taken up a slow response does not let go of it.
-                plain = self.output_error(count)
-                noise = plain.disturbance.refit(plain.responses, len(plain.found.theta), plain.transfer)
-                point = min(point, _descend(Projection(plain.structure, noise), _TRIAL_STEPS), key=_cost)
-            fit = PoleFit.at(_settle(point))
+                point = min(
+                    point, _from_white(self.output_error(count).structure, self.fir.disturbance), key=_cost
+                )
+            point = _settle(point)
+            if point.disturbance.noise.size and point.disturbance.trend != self.fir.disturbance.trend:
+                other = _settle(_from_white(point.structure, point.disturbance))
+                point = min(point, other, key=lambda each: each.deviance)
+            fit = PoleFit.at(point)
             yield fit
             structure = fit.structure
             failures += 1

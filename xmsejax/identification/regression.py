@@ -1,4 +1,4 @@
-"""Generalized least squares over stretches. Each has its own offset, trend and start, which are eliminated."""
+"""Generalized least squares over stretches, whose own offsets, trends and starts are eliminated."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -173,9 +173,13 @@ class Disturbance:
         return fixed
 
     def whiten(self, index: int, block: Block) -> Block:
-        signals = self.problem.stretches[index].at_times(np.concatenate(block))
-        white = self.whiteners[index](signals)
-        return Block(white[: len(block.shared)], white[len(block.shared) :])
+        stretch = self.problem.stretches[index]
+        return Block(
+            *(
+                self.whiteners[index](stretch.at_times(rows)) if len(rows) else stretch.at_times(rows)
+                for rows in block
+            )
+        )
 
     def reduce(self, whitened: Iterable[Block]) -> Reduced:
         """Eliminate all but the shared weights from a whitened block for each stretch."""
@@ -263,7 +267,7 @@ class Disturbance:
         self, stretches: Sequence[Stretch], transfer: Transfer, reduce: Callable[[Disturbance], Reduced]
     ) -> tuple[np.ndarray, int]:
         """The triangle and rows of a regression over any number of stretches, one in memory at a time."""
-        triangles = []
+        triangles: list[np.ndarray] = []
         rows = 0
         for stretch in stretches:
             # A copy, so that what it computes is not kept.

@@ -14,7 +14,7 @@ from xmsejax.status import Status
 TAP_COLUMNS = ("output", "input", "lag", "tap", "low", "high")
 RESPONSE_COLUMNS = ("output", "input", "dead time", "peak lag", "peak tap", "static gain (95%)")
 _UNKNOWN = "not determined"
-# A model fails its validation if its FIT is below the first of these, or this far below that of least squares.
+# A model fails its validation if its FIT is below the first, or the second below that of least squares.
 _LEAST_FIT = 10.0
 _MOST_BEHIND = 10.0
 _LISTED_RUNS = 8

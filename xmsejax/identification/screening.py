@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from xmsejax.identification.averaging import is_refuted
 from xmsejax.identification.filters import convolve
 from xmsejax.identification.regression import Candidate, Problem
 from xmsejax.identification.stretches import Stretch, richest
@@ -17,7 +18,7 @@ from xmsejax.identification.taps import ORDERS, TapFit
 
 # A running median over this many samples ignores a burst of up to half as many.
 _WINDOW = 11
-# A spike is this many times the upper quartile of the changes between readings: six deviations of white noise.
+# A spike is this many times the upper quartile of the changes between readings: 6 deviations of white noise.
 _SPIKE = 3.7
 # That quartile is also taken over so many readings around, in case the noise is louder there.
 _NEIGHBOURHOOD = 51
@@ -26,9 +27,11 @@ _MODEL_ERROR = 0.25
 # The bulk of a signal lies between these quantiles, and so many times that range outside it is far.
 _BULK = (0.15, 0.85)
 _FAR = 3.0
-# Within its range, an input is suspect where it leaves its running median by this many times the 95th
-# percentile of that. Lesser spikes are part of a rough input, which the model must be able to predict from.
-_INPUT_SPIKE = 12
+# An input is suspect where it is far, or leaves its running median by as many times the 95th percentile of
+# that. In a record whose errors are heavy-tailed without those samples too, it takes these larger factors:
+# lesser spikes are then part of the inputs from which the model must predict.
+_ROUGH_FAR = 5.0
+_ROUGH_SPIKE = 12.0
 _SHORTEST_FREEZE = 5
 # The chance of so long a run of equal readings anywhere in a stretch, below which it is suspect.
 _FREEZE_LEVEL = 1e-3
@@ -37,6 +40,8 @@ _ROUNDING = 1e-6
 # Innovations are scored as Student's t with so many degrees, so that one bad reading decides nothing.
 _DEGREES = 4
 _MAX_ROUNDS = 4
+# The gain in deviance for each reading at which the logged inputs are trusted after all.
+_FAR_LIKELIER = 0.05
 # A fit is repeated if this share of the readings was misjudged, or some that hold this share of its errors.
 _MANY_READINGS = 0.005
 _MUCH_ENERGY = 0.05
@@ -66,12 +71,12 @@ def _deviations(values: np.ndarray) -> np.ndarray:
     return abs(values - np.sort(_windows(values, _WINDOW))[:, _WINDOW // 2])
 
 
-def _far(values: np.ndarray) -> np.ndarray:
+def _far(values: np.ndarray, factor: float = _FAR) -> np.ndarray:
     low, high = np.quantile(values, _BULK)
     if low == high and (values != low).any():
         # A signal that mostly rests has its range in the other samples.
-        return abs(values - low) > (1 + _FAR) * np.median(abs(values - low)[values != low])
-    return (values < low - _FAR * (high - low)) | (values > high + _FAR * (high - low))
+        return abs(values - low) > (1 + factor) * np.median(abs(values - low)[values != low])
+    return (values < low - factor * (high - low)) | (values > high + factor * (high - low))
 
 
 def _repeats(values: np.ndarray) -> np.ndarray:
@@ -102,7 +107,9 @@ def _bad_readings(y: np.ndarray, response: np.ndarray, doubt: np.ndarray) -> np.
     if bad.any():
         local = np.quantile(_windows(changes, _NEIGHBOURHOOD)[bad], 0.75, axis=1)
         movement = np.ptp(_windows(simulated, _WINDOW)[bad], axis=1)
-        bad[bad] = excess[bad] > np.maximum(_SPIKE * local, _MODEL_ERROR * movement)
+        # Where the simulation has the spike, the reading is not to blame.
+        blameless = 2 * _deviations(simulated)[bad]
+        bad[bad] = excess[bad] > np.max([_SPIKE * local, _MODEL_ERROR * movement, blameless], axis=0)
     if far.any():
         unexplained = abs(residual - np.median(residual)) > _MODEL_ERROR * abs(
             simulated - np.median(simulated)
@@ -119,12 +126,15 @@ def _bad_readings(y: np.ndarray, response: np.ndarray, doubt: np.ndarray) -> np.
             dropped = abs(residual[start:stop].mean() - residual[moving].mean()) > 2 * _FAR * max(
                 noise, resolution
             )
-            bad[start:stop] |= should_move or dropped
+            # Noise does not stop dead.
+            before = np.median(abs(np.diff(readings[: start + 1][-_WINDOW:]))) if start else 0.0
+            fell_silent = min(before, np.median(changes[moving])) > max(2 * resolution, before / _WINDOW**2)
+            bad[start:stop] |= should_move or dropped or fell_silent
     marks[known] = bad
     return marks
 
 
-def _suspect_inputs(stretch: Stretch) -> np.ndarray:
+def _suspect_inputs(stretch: Stretch, is_rough: bool) -> np.ndarray:
     marks = np.zeros(stretch.logged.shape, bool)
     for row, signal in zip(marks, stretch.logged, strict=True):
         known = np.flatnonzero(~np.isnan(signal))
@@ -132,13 +142,13 @@ def _suspect_inputs(stretch: Stretch) -> np.ndarray:
             continue
         values = signal[known]
         excess = _deviations(values)
-        suspect = _far(values) | (
-            excess > _INPUT_SPIKE * np.quantile(excess, 0.95) + _ROUNDING * np.ptp(values)
-        )
+        far = _far(values, _ROUGH_FAR if is_rough else _FAR)
+        factor = _ROUGH_SPIKE if is_rough else _FAR
+        suspect = far | (excess > factor * np.quantile(excess, 0.95) + _ROUNDING * np.ptp(values))
         for start, stop in _repeats(values):
             suspect[start:stop] = True
         # If the rest is constant, these samples are the experiment.
-        for chosen in (suspect, _far(values)):
+        for chosen in (suspect, far):
             if not chosen.all() and np.ptp(values[~chosen]):
                 row[known] = chosen
                 break
@@ -217,9 +227,9 @@ def matters(fit: Candidate, stretches: Sequence[Stretch], rescreened: Sequence[S
     return bool(differences.mean() > _MANY_READINGS or condemned > _MUCH_ENERGY * total)
 
 
-def screen(problem: Problem, fit: Pilot) -> Screened:
+def screen(problem: Problem, fit: Pilot, is_rough: bool = False) -> Screened:
     """Treat the bad samples as missing."""
-    suspects = [_suspect_inputs(stretch) for stretch in problem.stretches]
+    suspects = [_suspect_inputs(stretch, is_rough) for stretch in problem.stretches]
 
     def without(marks: Sequence[np.ndarray]) -> list[Stretch]:
         pairs = zip(problem.stretches, marks, strict=True)
@@ -240,19 +250,31 @@ def screen(problem: Problem, fit: Pilot) -> Screened:
         return clean(problem.stretches)
     doubted = clean(without(suspects))
     glitches = [_unanswered(doubted.pilot, *each) for each in zip(problem.stretches, suspects, strict=True)]
-    trusted = clean(problem.stretches)
     if not any(each.any() for each in glitches):
-        return trusted
+        return clean(problem.stretches)
     if any((each != all_of).any() for each, all_of in zip(glitches, suspects, strict=True)):
         doubted = clean(without(glitches))
+    if not is_rough and is_refuted(doubted.pilot, whiteness_only=False):
+        return screen(problem, fit, is_rough=True)
     if not any(glitches[index].any() for index in chosen):
         return doubted
     # A model that never saw the pulses of a pulse test cannot judge them, so the two fits are compared too.
+    trusted = clean(problem.stretches)
     readings = sum(problem.stretches[index].count for index in chosen)
     spread = min(each.pilot.disturbance.problem.spread for each in (doubted, trusted))
 
     def cost(screened: Screened) -> float:
-        dropped = readings - screened.pilot.disturbance.problem.count
-        return screened.pilot.deviance + dropped * 2 * np.log(spread * readings)
+        disturbance = screened.pilot.disturbance
+        count = disturbance.problem.count
+        whitening = sum(whitener.log_variances.sum() for whitener in disturbance.whiteners)
+        return (
+            count * np.log(disturbance.noise.variance)
+            + whitening
+            + (readings - count) * 2 * np.log(spread * readings)
+        )
 
-    return min(doubted, trusted, key=cost)
+    def unexplained(screened: Screened) -> float:
+        return screened.pilot.disturbance.as_white().noise.variance
+
+    is_likelier = cost(trusted) < cost(doubted) - _FAR_LIKELIER * readings
+    return trusted if is_likelier and unexplained(trusted) < unexplained(doubted) else doubted

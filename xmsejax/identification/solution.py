@@ -101,7 +101,7 @@ def solve(estimator: Estimator, triangle: np.ndarray, rows: int, floor: float) -
 def _tune(estimator: Regularized, blank: Solution, data: Statistics) -> Solution:
     found = tuned_posterior(estimator, data.replace(noise_var=np.float64(blank.variance)))
     status = Status(int(found.tuned.status))
-    if not np.isfinite(found.theta).all():
+    if not np.isfinite(np.asarray(found.theta)).all():
         raise ValueError(f"{estimator} gives no estimate for these data: {status.message}")
     hyper = {name: np.asarray(value).tolist() for name, value in found.hyper.items()}
     return replace(

@@ -55,6 +55,11 @@ class Stretch:
         """Whether the noise's clock is the inputs' clock."""
         return bool(self.times[-1] - self.times[0] == len(self.times) - 1)
 
+    @cached_property
+    def roughness(self) -> float:
+        """The root mean square change from one reading to the next."""
+        return float(np.sqrt(np.mean(np.diff(self.y[~np.isnan(self.y)]) ** 2)))
+
     def at_times(self, signals: np.ndarray) -> np.ndarray:
         return signals[..., self.times[0] : self.times[-1] + 1] if self.is_dense else signals[..., self.times]
 

@@ -135,7 +135,9 @@ def reduce_taps(disturbance: Disturbance, start: Start, order: int, guess: np.nd
     problem = disturbance.problem
 
     def block(stretch: Stretch) -> Block:
-        regressors = lags(stretch.departures(start), order) * kept_lags(problem, order)[..., None]
+        regressors = lags(stretch.departures(start), order)
+        if problem.first_lags.any():
+            regressors = regressors * kept_lags(problem, order)[..., None]
         return Block(regressors.reshape(-1, len(stretch.y)), _past_effects(stretch, start, guess))
 
     return disturbance.reduce(

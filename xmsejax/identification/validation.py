@@ -25,7 +25,7 @@ class Validation:
     fit_least_squares: Any
     """The same for plain least squares of the same order, or NaN if that is not unique."""
     rows: Any
-    """The number of samples scored: the readings, but for the first few of a record whose start is unknown."""
+    """The number of readings scored. The first few of a record whose start is unknown are not."""
 
 
 @dataclass(frozen=True)

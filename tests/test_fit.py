@@ -8,9 +8,6 @@ from scipy import linalg, signal, stats
 import xmsejax as xj
 from tests import oracles
 from tests.cases import DATA, regularized
-from xmsejax.identification import gain
-from xmsejax.identification.order import choose_order
-from xmsejax.identification.regression import Regression
 from xmsejax.readers import Table
 
 ORDER = 30

@@ -14,7 +14,6 @@ import xmsejax as xj
 from tests import oracles
 from tests.cases import regularized
 from tests.test_fit import ORDER, PLAIN, TAPS, record
-from xmsejax.identification.regression import Regression
 from xmsejax.plots import records as plots
 
 

@@ -132,6 +132,7 @@ def fit_output(
         problem=whole,
         trend=best.disturbance.trend,
         start=best.start,
+        at_rest=settings.at_rest,
         solution=fir.tuned,
         likelihoods=fir.likelihoods,
         steps=describe_steps(
@@ -202,7 +203,7 @@ def _as_mixture(
     )
 
     def beginning(candidate: Candidate, record: int) -> Beginning:
-        if record not in firsts or firsts[record].first:
+        if record not in firsts or firsts[record].first or not settings.is_regularized:
             return Beginning(means * (not settings.at_rest), np.zeros(0), np.zeros(0))
         return Beginning(firsts[record].before(candidate.start), *candidate.transient(firsts[record]))
 
@@ -220,13 +221,15 @@ def _as_mixture(
     )
     before = None if best.start == "steady" and settings.is_regularized else means * (not settings.at_rest)
     zeros = np.zeros(records)
-    return Mixture(members, np.array(settings.delays), settings.offset, zeros + np.nan, zeros, zeros, before)
+    return Mixture(
+        members, np.array(settings.delays), settings.offset, zeros + np.nan, zeros, zeros, zeros, before
+    )
 
 
 def _levelled(fit: OutputFit, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> OutputFit:
     """With each record's level and trend by least squares, which suits simulation whatever the noise."""
     mixture = fit.mixture
-    lines = np.zeros((3, len(inputs)))
+    lines = np.zeros((4, len(inputs)))
     for record, (u, y) in enumerate(zip(inputs, outputs, strict=True)):
         stretches = [stretch for stretch in fit.problem.stretches if stretch.record == record]
         if not stretches:
@@ -237,9 +240,13 @@ def _levelled(fit: OutputFit, inputs: Sequence[np.ndarray], outputs: Sequence[np
             rows = np.concatenate([each.first + np.flatnonzero(~np.isnan(each.y)) for each in stretches])
             residual = (y - mixture.responses(record, filled(fit.clean_inputs(record, u))))[rows]
             centred = rows - rows.mean()
-            lines[:, record] = (
-                residual.mean(),
-                fit.trend * (centred @ residual) / (centred @ centred),
-                rows.mean(),
+            slope = fit.trend * (centred @ residual) / (centred @ centred)
+            # A trend is carried past the record only as far as it stands out from the noise.
+            clarity = (
+                abs(slope) * centred.std() / np.sqrt((residual - slope * centred).var() + fit.problem.floor)
             )
-    return replace(fit, mixture=replace(mixture, levels=lines[0], trends=lines[1], middles=lines[2]))
+            lines[:, record] = residual.mean(), slope, rows.mean(), centred.max() * max(clarity, 1.0)
+    levels, trends, middles, horizons = lines
+    return replace(
+        fit, mixture=replace(mixture, levels=levels, trends=trends, middles=middles, horizons=horizons)
+    )

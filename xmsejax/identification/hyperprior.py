@@ -48,6 +48,8 @@ class TuningError(NamedTuple):
 
 def tuning_error(solution: Solution, root: np.ndarray) -> TuningError:
     """``root`` is that of the posterior covariance under the tuned kernel."""
+    R = solution.triangle[:, :-1] / np.sqrt(solution.variance)
+    seen = R @ root
     roots = []
     scatters = []
     first = 0
@@ -60,9 +62,13 @@ def tuning_error(solution: Solution, root: np.ndarray) -> TuningError:
         sizes = np.sqrt(np.maximum(second_moment.diagonal() + tuned.diagonal(), 1e-290))
         values, vectors = np.linalg.eigh((second_moment - tuned) / sizes / sizes[:, None])
         averaging = sizes[:, None] * vectors[:, values > 0] * np.sqrt(values[values > 0])
-        roots.append(np.c_[averaging, _faint_response(part, solution.variance)])
+        own = np.c_[averaging, _faint_response(part, solution.variance)]
+        # An input that moves with this one takes up that error, with the opposite sign.
+        joint = -root @ (seen.T @ (R[:, taps] @ own)) if len(solution.parts) > 1 else own
+        joint[taps] = own
+        roots.append(joint)
         scatters.append(scatter)
-    return TuningError(linalg.block_diag(*roots), np.concatenate(scatters))
+    return TuningError(np.hstack(roots), np.concatenate(scatters))
 
 
 def _faint_response(part: Part, variance: float) -> np.ndarray:

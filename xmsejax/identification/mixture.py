@@ -131,6 +131,8 @@ class Mixture:
     """For each record, the drift of that level in a sample."""
     middles: np.ndarray
     """For each record, the row at which the level holds."""
+    horizons: np.ndarray
+    """For each record, the number of rows after that for which the trend goes on."""
     before: np.ndarray | None
     """The inputs before a new record, or None if they held their first values."""
 
@@ -159,9 +161,8 @@ class Mixture:
     def predict(self, inputs: np.ndarray, record: int | None) -> np.ndarray:
         """The output for a row of each input. They continue the fitted ``record``, or else are new."""
         if record is not None and not np.isnan(self.levels[record]):
-            level = self.levels[record] + self.trends[record] * (
-                np.arange(inputs.shape[1]) - self.middles[record]
-            )
+            elapsed = np.minimum(np.arange(inputs.shape[1]) - self.middles[record], self.horizons[record])
+            level = self.levels[record] + self.trends[record] * elapsed
             return level + self.responses(record, inputs)
         before = inputs[:, 0] if self.before is None else self.before
         first = int(np.flatnonzero(~np.isnan(self.levels))[0])

@@ -13,10 +13,10 @@ from xmsejax.identification.hyperprior import TuningError, tuning_error
 from xmsejax.identification.least_squares import estimated_columns, plain_triangle, unique_taps
 from xmsejax.identification.mixture import Mixture, Spread
 from xmsejax.identification.noise import Noise
-from xmsejax.identification.regression import Disturbance, Problem
+from xmsejax.identification.regression import BREADTH, Disturbance, Problem, posterior
 from xmsejax.identification.solution import Solution, statistics
 from xmsejax.identification.stretches import Start
-from xmsejax.identification.taps import kept_lags, reduce_taps
+from xmsejax.identification.taps import broad_prior, kept_lags, reduce_taps
 from xmsejax.identification.transfer import ZERO_FREQUENCY, Transfer
 
 # A response is cut off if the last quarter of its taps holds this share of its energy.
@@ -37,6 +37,7 @@ class OutputFit:
     problem: Problem
     trend: bool
     start: Start
+    at_rest: bool
     solution: Solution
     """The FIR model's."""
     likelihoods: dict[str, float]
@@ -85,12 +86,17 @@ class OutputFit:
         )
 
     @cached_property
-    def _excited(self) -> tuple[int, Excitation]:
+    def _plain(self) -> tuple[np.ndarray, int]:
+        """The unwhitened regression, without the start, and with missing inputs filled in."""
         whole = self.problem.on([replace(stretch, logged=stretch.u) for stretch in self.problem.stretches])
-        triangle, rows = plain_triangle(whole, self.order)
-        triangle = estimated_columns(whole, triangle)
+        return plain_triangle(whole, self.order)
+
+    @cached_property
+    def _excited(self) -> tuple[int, Excitation]:
+        triangle, rows = self._plain
+        triangle = estimated_columns(self.problem, triangle)
         rank = min(statistics(triangle, rows)[1], rows)
-        return rank, assess(triangle[:-1, :-1], rank, rows, whole.inputs, self.steps)
+        return rank, assess(triangle[:-1, :-1], rank, rows, self.problem.inputs, self.steps)
 
     @property
     def rank(self) -> int:
@@ -113,10 +119,17 @@ class OutputFit:
     def banded(self) -> Mixture:
         """The mixture with all that its bands allow for."""
         fir, *others = self.mixture.members
-        if others and self.excitation.is_narrow:
-            # Few poles fit a narrow band of frequencies whatever the plant does outside it.
-            fir = replace(fir, belief=(1 + fir.belief) / 2)
+        if self.solution.parts and self.excitation.is_narrow:
+            # Few poles, or a steep kernel, fit a narrow band of frequencies whatever the plant does outside it.
+            unseen = posterior(
+                self._plain[0], BREADTH * broad_prior(self.problem, self.order), self.noise.variance
+            )
             others = [replace(member, belief=member.belief / 2) for member in others]
+            fir = replace(
+                fir,
+                belief=1 - sum(each.belief for each in others),
+                root=np.c_[fir.root, unseen.root(self.noise.variance)],
+            )
         if fir.belief:
             fir = replace(fir, root=np.c_[fir.root, self._tuning.root])
         return replace(self.mixture, members=(fir, *others))

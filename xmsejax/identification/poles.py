@@ -53,7 +53,7 @@ _LARGE_GAIN = 10.0
 _QUICK = 10
 _MAX_LEAD = 3
 # So many first samples, which a dead time leaves to unknown earlier inputs, are freed one by one.
-_MAX_FREED = 40
+_MAX_FREED = 150
 _PREFILTERINGS = 4
 _NEW_POLES = 5
 

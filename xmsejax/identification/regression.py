@@ -17,7 +17,7 @@ from xmsejax.identification.transfer import Transfer
 _GRAM_CONDITION = 3e4
 _FEW_COLUMNS = 24
 # Relative to the output's spread, less noise than this is rounding.
-_ROUNDING = 1e-10
+_ROUNDING = 1e-9
 # A regressor with no better prior may account for this many times the output's spread.
 BREADTH = 3.0
 # A trend must pay for this many parameters, as a wandering noise feigns one easily.

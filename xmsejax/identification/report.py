@@ -66,7 +66,10 @@ class Output:
         if np.isnan(pair.dead_time):
             is_silent = low <= 0 <= high and not self.fit.excitation.defeats_least_squares
             dead_time = "no response" if is_silent else _UNKNOWN
-        gain = _UNKNOWN if self.integrates or self.fit.is_cut_off else f"{value:.4g} ± {high - value:.2g}"
+        is_unknown = (
+            self.integrates or self.fit.is_cut_off or (self.fit.excitation.is_narrow and low <= 0 <= high)
+        )
+        gain = _UNKNOWN if is_unknown else f"{value:.4g} ± {high - value:.2g}"
         peak = abs(pair.taps).argmax()
         return [self.name, pair.input, dead_time, str(pair.delay + peak), f"{pair.taps[peak]:.4g}", gain]
 

@@ -143,6 +143,9 @@ def _suspect_inputs(stretch: Stretch, is_rough: bool) -> np.ndarray:
         values = signal[known]
         excess = _deviations(values)
         far = _far(values, _ROUGH_FAR if is_rough else _FAR)
+        for start, stop in runs(far):
+            # A long and lively excursion is a step.
+            far[start:stop] = stop - start <= _WINDOW // 2 or not np.ptp(values[start:stop])
         factor = _ROUGH_SPIKE if is_rough else _FAR
         suspect = far | (excess > factor * np.quantile(excess, 0.95) + _ROUNDING * np.ptp(values))
         for start, stop in _repeats(values):

@@ -76,7 +76,7 @@ class TapFit(Candidate):
         return _estimate(disturbance, self.start, self.taps, self.found.prior_root)
 
     def untuned(self, disturbance: Disturbance) -> TapFit:
-        return _estimate(disturbance, self.start, self.taps, _pilot_prior(disturbance.problem, self.order))
+        return _estimate(disturbance, self.start, self.taps, broad_prior(disturbance.problem, self.order))
 
     def pooled(self, stretches: Sequence[Stretch]) -> TapFit:
         triangle, rows = self.disturbance.pool(
@@ -145,7 +145,7 @@ def reduce_taps(disturbance: Disturbance, start: Start, order: int, guess: np.nd
     )
 
 
-def _pilot_prior(problem: Problem, order: int) -> np.ndarray:
+def broad_prior(problem: Problem, order: int) -> np.ndarray:
     """Standard deviations under which the taps together could account for the output."""
     means, variances, _ = np.array([stretch.moments for stretch in problem.stretches]).swapaxes(0, 1)
     powers = np.mean(variances, axis=0)
@@ -229,7 +229,7 @@ def fit_pilot(problem: Problem, orders: Sequence[int], negative: int) -> TapFit:
     """A quick fit under a broad prior, which settles the order, the start and, roughly, the noise."""
 
     def settle(disturbance: Disturbance, start: Start, order: int, guess: np.ndarray) -> TapFit:
-        prior = _pilot_prior(problem, order)
+        prior = broad_prior(problem, order)
         fit = _estimate(disturbance, start, guess, prior)
         fit = _estimate(fit.refitted_noise(), start, fit.taps, prior)
         start = _choose_start(fit)

@@ -62,7 +62,7 @@ def _errors(fit: OutputFit, u: np.ndarray, y: np.ndarray, record: int | None) ->
     errors = y - fit.mixture.predict(filled(fit.clean_inputs(record, u)), record)
     records, signals, rows = fit.bad.T
     errors[rows[(records == record) & (signals == u.shape[1]) & (rows < len(y))]] = np.nan
-    if record is None and fit.problem.starts != ("rest",):
+    if not fit.at_rest and (record is None or not fit.solution.parts):
         errors[: np.clip(fit.order - 1 + fit.mixture.delays.max(), 0, len(y) // 2)] = np.nan
     return errors
 
@@ -75,14 +75,14 @@ def _plain_errors(fit: OutputFit, u: np.ndarray, y: np.ndarray, record: int | No
     problem = fit.problem
 
     def errors(inputs: np.ndarray, outputs: np.ndarray, delays: np.ndarray) -> np.ndarray:
-        before = inputs.mean(axis=1) * (problem.starts != ("rest",))
+        before = inputs.mean(axis=1) * (not fit.at_rest)
         for row, signal, level, delay in zip(taps, inputs, before, delays, strict=True):
             outputs = outputs - convolve(row, delayed(signal - level, delay)) - row.sum() * level
         return outputs
 
     delays = fit.mixture.delays
     own = [stretch for stretch in problem.stretches if stretch.record == record] or problem.stretches
-    first = 0 if problem.starts == ("rest",) else fit.order - 1
+    first = 0 if fit.at_rest else fit.order - 1
     fitted = np.concatenate(
         [errors(each.u, each.y, 0 * delays)[min(first, each.times[-1]) :] for each in own]
     )

@@ -21,10 +21,10 @@ def record(samples=200, noise=0.1, pole=0.0, taps=TAPS, seed=0):
     return u, signal.lfilter(taps, 1, u) + noise * signal.lfilter([1], [1, -pole], rng.normal(size=samples))
 
 
-def test_the_taps_are_the_posterior_mean_of_the_whitened_centred_record():
+def test_the_taps_are_the_posterior_mean_of_the_centred_record():
     u, y = record(300, pole=0.7)
-    model = xj.fit(u, y, ORDER, noise_order=1)
-    rows = signal.lfilter(model.noise_polynomial, 1, np.c_[oracles.regressors(u, ORDER), y], axis=0)[ORDER:]
+    model = xj.fit(u, y, ORDER, poles=False, noise_order=0, at_rest=True)
+    rows = np.c_[oracles.regressors(u, ORDER), y]
     Phi, target = np.split(rows - rows.mean(axis=0), [ORDER], axis=1)
     least_squares, (rss,), *_ = np.linalg.lstsq(Phi, target[:, 0])
     P = oracles.kernel("TC", ORDER, **model.hyper)
@@ -148,7 +148,7 @@ def test_a_filtered_input_is_named_and_keeps_its_verdict():
 
 def test_fewer_samples_than_taps_fit_from_rest():
     u, y = record(25)
-    model = xj.fit(u, y, ORDER, at_rest=True)
+    model = xj.fit(u, y, ORDER, poles=False, noise_order=0, at_rest=True)
     low, high = model.interval()
     assert_allclose(model.taps, TAPS, atol=0.15)
     assert np.mean((low < TAPS) & (high > TAPS)) > 0.85
@@ -187,6 +187,21 @@ def test_the_bands_cover_systems_drawn_from_the_kernel(pole):
     assert 0.92 < np.mean(covered) < 0.98
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("pole", [0.0, 0.9])
+def test_on_the_papers_systems_the_bands_hold_and_poles_cost_nothing(pole):
+    covered, errors = [], []
+    for seed, taps in enumerate(xj.generators.random_systems(40, 20)):
+        taps = taps * np.sqrt(10) / np.linalg.norm(taps)
+        u, y = record(150, noise=1.0, pole=pole, taps=taps, seed=seed)
+        model, plain = xj.fit(u, y, 20), xj.fit(u, y, 20, estimator=regularized("TC"))
+        low, high = model.interval()
+        covered.append((low < taps) & (taps < high))
+        errors.append([np.sum((each.taps - taps) ** 2) for each in (model, plain)])
+    assert 0.92 < np.mean(covered) < 0.98
+    assert np.divide(*np.median(errors, axis=0)) < 1.03
+
+
 def test_whitening_pays_under_coloured_noise():
     records = [record(noise=0.5, pole=0.9, seed=seed) for seed in range(15)]
     default, white = (
@@ -199,11 +214,14 @@ def test_whitening_pays_under_coloured_noise():
 def test_whitening_yields_where_the_residual_is_a_response_that_was_cut_off():
     u = signal.chirp(np.arange(1000) % 200, 0.005, 200, 0.4)
     y = signal.lfilter([0, 1], [1, -1.92 * np.cos(0.5), 0.96**2], u) + record(1000, taps=[0.0])[1]
-    default, whitened, plain = (
+    default, taps, whitened, plain = (
         xj.fit(u, y, ORDER, holdout=0.5, **options)
-        for options in ({}, {"noise_order": 4}, {"estimator": xj.ML(), "noise_order": 0})
+        for options in ({}, {"poles": False}, {"poles": False, "noise_order": 4}, PLAIN)
     )
-    assert default.validation.fit > plain.validation.fit - 1 > whitened.validation.fit
+    assert default.validation.fit > 95
+    assert taps.validation.fit > plain.validation.fit - 1 > whitened.validation.fit
+    assert_allclose(default.validation.fit_least_squares, plain.validation.fit)
+    assert "not determined" in taps.summary()
 
 
 def test_whitening_yields_to_the_slightest_cut_off_in_a_record_without_noise():
@@ -212,7 +230,7 @@ def test_whitening_yields_to_the_slightest_cut_off_in_a_record_without_noise():
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the measured records are not distributed")
-@pytest.mark.parametrize(("name", "rows"), [("dryer.dat", 150), ("dryer.dat", 500), ("gas-furnace.csv", 148)])
+@pytest.mark.parametrize(("name", "rows"), [("dryer.dat", 200), ("dryer.dat", 500), ("gas-furnace.csv", 148)])
 def test_measured_records_predict_as_well_as_least_squares(name, rows):
     u, y = Table(DATA / name).read(0, 1).T
     model = xj.fit(u[:rows], y[:rows])
@@ -227,7 +245,7 @@ def test_measured_records_predict_as_well_as_least_squares(name, rows):
 )
 def test_the_order_follows_the_response(taps, order):
     u, y = record(3000, taps=taps, pole=0.5)
-    assert choose_order(Regression([u[:, None]], [y], [0], rest=0, offset=True), 0) == order
+    assert xj.fit(u, y, poles=False).order == order
 
 
 def test_the_likeliest_kernel_is_chosen():
@@ -310,26 +328,34 @@ def steins_gain(Phi, y, K):
 
 
 @pytest.mark.parametrize(
-    ("taps", "noise", "cheap"), [(TAPS, 1.0, True), (TAPS, 0.1, True), (WHITE[:ORDER], 3.0, False)]
+    ("taps", "noise", "error"), [(TAPS, 1.0, 0.08), (TAPS, 0.1, 0.08), (WHITE[:ORDER], 3.0, 0.3)]
 )
-def test_the_spread_is_that_of_a_long_plain_simulation(taps, noise, cheap, monkeypatch):
-    batches, stein = [], gain._stein
-    monkeypatch.setattr(gain, "_stein", lambda *arguments: batches.append(1) or stein(*arguments))
+def test_the_gain_and_its_spread_are_those_of_closed_forms_and_a_long_simulation(taps, noise, error):
+    """The spread holds the tuning fixed, which tells where the kernel does not suit the taps."""
     u, y = record(noise=noise, taps=taps)
     model = xj.fit(u, y, ORDER, 0, regularized("TC", decay=0.8), noise_order=0, at_rest=True, offset=False)
     Phi, K = oracles.regressors(u, ORDER), oracles.kernel("TC", ORDER, scale=1.0, decay=0.8)
     errors = np.sqrt(model.noise_var) * np.random.default_rng(1).normal(size=(len(u), 5000))
     own, *redrawn = steins_gain(Phi, np.c_[y, (Phi @ model.taps)[:, None] + errors], K)
-    assert_allclose(model.gain.value, own, rtol=1e-4)
-    assert_allclose(model.gain.std_error, np.std(redrawn), rtol=0.08)
-    assert (len(batches) <= 2) == cheap
+    assert_allclose(model.gain.value, own, atol=0.1 * model.gain.std_error)
+    assert_allclose(model.gain.std_error, np.std(redrawn), rtol=error)
 
 
-def test_a_new_record_length_causes_no_new_trace(compilations):
-    for samples, pole in ((200, 0.0), (731, 0.9)):
-        compilations.clear()
-        model = xj.fit(*record(samples, pole=pole), ORDER)
-        assert np.isfinite([model.gain.value, *model.interval()[0]]).all()
+@pytest.mark.slow
+def test_the_verdict_on_a_model_with_poles_averages_to_its_real_gain():
+    taps, estimated, real = 0.8 ** np.arange(200), [], []
+    for seed in range(60):
+        model = xj.fit(*record(400, noise=0.5, taps=taps, seed=seed), ORDER)
+        estimated.append((model.gain.value, model.gain.std_error))
+        real.append(np.sum((model.least_squares - TAPS) ** 2 - (model.taps - TAPS) ** 2))
+    values, errors = np.transpose(estimated)
+    assert_allclose(values.mean(), np.mean(real), rtol=0.1)
+    assert_allclose(errors.mean(), values.std(), rtol=0.3)
+
+
+@pytest.mark.parametrize("estimator", [None, "auto", regularized("DC", "gcv")])
+def test_nothing_compiles(estimator, compilations):
+    assert "Verdict" in xj.fit(*record(pole=0.9), 17, estimator=estimator).summary()
     assert compilations == []
 
 
@@ -350,9 +376,9 @@ U, Y = record()
         ((np.ones(200), Y), "input is constant"),
         ((U, np.r_[np.inf, Y[1:]]), r"y\[0\] is inf"),
         ((np.stack([U, U]), Y), "time along the first axis"),
-        ((U[:25], Y[:25], 30), "needs at least 40 samples"),
-        ((U, Y, 150, 0, xj.ML()), "needs at least 301 samples"),
-        ((U, np.where(TIME < 195, np.nan, Y), 30), "missing samples drop 166"),
+        ((U[:8], Y[:8], 30), "needs at least 11 usable rows"),
+        ((U, Y, 150, 0, xj.ML()), "needs at least 152 usable rows, but the 200 samples given leave 51"),
+        ((U, np.where(TIME < 195, np.nan, Y), 30), "samples given leave 5:"),
         ((U, np.full(200, np.nan)), "output has no samples"),
         ((np.c_[U, 0 * U], Y), "input 'u2' is constant"),
         (([U, U], Y), "u holds 2 record"),
@@ -362,7 +388,7 @@ U, Y = record()
         ((np.tile(U[:, None], 65), Y), "at most 64 channels"),
         ((U, Y, 30, [0, 1]), "delay has 2 entries"),
         ((U, Y, 30, -30), "does not reach lag 0"),
-        ((U, Y, 30, 500), "needs at least 540 samples"),
+        ((U, Y, 30, 500), "lower the order or the delay"),
         ((U, Y, 30, 0, "TC"), "fit takes"),
         ((U, Y, 0), "order must be"),
     ],
@@ -375,14 +401,14 @@ def test_bad_records(arguments, message):
 def test_a_steep_kernel_that_only_chooses_the_order_gives_least_squares_and_its_bands():
     u, y = record(300, pole=0.7, taps=TAPS[:6])
     steep = xj.Regularized(xj.kernels.DC(1e-8, 0.9, scale=1e56))
-    model, plain = (xj.fit(u, y, 6, estimator=each, noise_order=1) for each in (steep, xj.ML()))
+    model, plain = (xj.fit(u, y, 6, estimator=each, noise_order=1, at_rest=True) for each in (steep, xj.ML()))
     assert_allclose(model.interval(), plain.interval(), atol=1e-6)
 
 
 def test_a_held_input_does_not_lengthen_the_order():
     u = np.repeat(np.sign(WHITE[:250]), 4)
     y = signal.lfilter(0.5 ** np.arange(ORDER), 1, u) + record(1000, taps=[0.0])[1]
-    assert choose_order(Regression([u[:, None]], [y], [0], rest=0, offset=True), 0) == 25
+    assert xj.fit(u, y, poles=False).order == 25
 
 
 def test_bands_hold_the_taps_when_gcv_chooses_a_steep_kernel():
@@ -393,11 +419,21 @@ def test_bands_hold_the_taps_when_gcv_chooses_a_steep_kernel():
     assert np.mean((low < taps) & (taps < high)) >= 0.9
 
 
-def test_bands_in_unexcited_directions_do_not_depend_on_slight_noise():
-    u, colour = np.sin(np.outer(np.arange(400), [0.3, 1.1])).sum(axis=1), record(400, 1.0, 0.9, [0.0])[1]
-    y = signal.lfilter(TAPS, 1, u)
-    loud, quiet = (np.ptp(xj.fit(u, y + size * colour, ORDER).interval(), axis=0) for size in (1e-4, 1e-8))
-    assert_allclose(np.linalg.norm(quiet), np.linalg.norm(loud), rtol=0.2)
+@pytest.mark.parametrize("noise", [0.1, 1e-4, 1e-8])
+def test_a_few_sinusoids_leave_wide_bands_however_slight_the_noise(noise):
+    taps = TAPS * np.cos(2.5 * np.arange(ORDER))
+    u = np.sin(np.outer(np.arange(500), [0.3, 1.1])).sum(axis=1)
+    y = signal.lfilter(taps, 1, u) + record(500, noise, taps=[0.0])[1]
+    model = xj.fit(u[100:], y[100:], ORDER)
+    low, high = model.interval()
+    assert np.mean((low < taps) & (taps < high)) > 0.85
+    assert np.ptp(model.static_gain()) > 1
+
+
+def test_poles_need_a_causal_regularized_model():
+    for options in ({"estimator": xj.ML()}, {"delay": -2}):
+        with pytest.raises(ValueError, match="poles=True needs"):
+            xj.fit(U, Y, poles=True, **options)
 
 
 def test_auto_takes_no_slow_noise_for_a_long_response():

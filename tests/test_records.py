@@ -14,6 +14,7 @@ import xmsejax as xj
 from tests import oracles
 from tests.cases import regularized
 from tests.test_fit import ORDER, PLAIN, TAPS, record
+from xmsejax.identification.regression import triangle_of
 from xmsejax.plots import records as plots
 
 
@@ -46,17 +47,15 @@ def test_least_squares_uses_exactly_the_rows_that_are_on_record(seed):
     assert_allclose(model.record_offsets, solution[30:] * [1, np.nan, 1])
     assert (model.rows, model.dropped_rows) == (len(rows), len(written_out(clean, delays, 10)) - len(rows))
     assert_allclose(model.lags[0], delays)
-    first = written_out(clean[:1], delays, 10)[0, :30] @ solution[:30] + model.offset
+    first = written_out(clean[:1], delays, 10)[0, :30] @ solution[:30] + model.record_offsets[0]
     assert_allclose(model.predict(clean[0][0])[9 + max(delays)], first)
 
 
 def test_an_ill_conditioned_record_keeps_its_weak_directions():
     u, y = record(3000)
     u = signal.lfilter(*signal.butter(6, 0.2), u)
-    regression = Regression([u[:, None]], [y], [0], rest=0, offset=True)
     rows = np.c_[oracles.regressors(u, ORDER), y][ORDER - 1 :]
-    triangle = regression.compress(regression.rows(ORDER), ORDER, 0).triangle
-    assert_allclose(np.linalg.svdvals(triangle), np.linalg.svdvals(rows - rows.mean(axis=0)), rtol=1e-6)
+    assert_allclose(np.linalg.svdvals(triangle_of(rows.T)), np.linalg.svdvals(rows), rtol=1e-6)
 
 
 @pytest.fixture(scope="module")

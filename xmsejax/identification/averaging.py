@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 lazy from scipy import special
 
-from xmsejax.identification.regression import SEARCH_PRICE, Candidate
+from xmsejax.identification.noise import SEARCH_PRICE
+from xmsejax.identification.regression import Candidate
 from xmsejax.identification.taps import TapFit, tune
 
 _FOLDS = 5

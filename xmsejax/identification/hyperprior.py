@@ -12,7 +12,7 @@ lazy from scipy import linalg
 
 from xmsejax.identification.regression import triangle_of
 from xmsejax.identification.solution import Part, Solution, visible_root
-from xmsejax.kernels import TC
+from xmsejax.kernels import SS
 
 # The faint response's variance falls to this share over the taps.
 _FAINT_DECAY = 0.1
@@ -72,15 +72,15 @@ def tuning_error(solution: Solution, root: np.ndarray) -> TuningError:
 
 
 def _faint_response(part: Part, variance: float) -> np.ndarray:
-    """A root of the error from a further response, as slow as the taps allow, whose scale is unknown."""
+    """A root of the error from a further, smooth response, as slow as the taps allow, whose scale is unknown."""
     R = part.triangle[:, :-1]
     root = _prior_root(part, part.hyper)
     seen = R @ root / np.sqrt(variance)
     # To that response, the tuned one is noise.
     others = triangle_of(np.c_[np.eye(len(R)), seen])
     whitened = linalg.solve_triangular(others, part.triangle, trans="T")
-    hyper = {"scale": 1.0, "decay": _FAINT_DECAY ** (1 / R.shape[1])}
-    node = _node(Part(TC(), hyper, whitened), hyper, variance, scaled=True)
+    hyper = {"scale": 1.0, "decay": _FAINT_DECAY ** (1 / (3 * R.shape[1]))}
+    node = _node(Part(SS(), hyper, whitened), hyper, variance, scaled=True)
     faint = np.c_[node.within, node.between, node.mean]
     # The tuned estimate takes up part of it.
     weights = linalg.solve_triangular(others, whitened[:, :-1] @ faint)

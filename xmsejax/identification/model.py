@@ -283,7 +283,8 @@ class Model:
         records = self._inputs.records
         for index in sorted(range(len(records)), key=lambda index: index != likeliest):
             rows = min(len(u), len(records[index]))
-            if np.array_equal(u[:rows], records[index][:rows], equal_nan=True):
+            differences = u[:rows] - records[index][:rows]
+            if (differences == 0).any() and not np.nan_to_num(differences).any():
                 return index
         return None
 

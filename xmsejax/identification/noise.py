@@ -11,6 +11,8 @@ from xmsejax.identification.filters import convolve, deconvolve, delayed, lags
 from xmsejax.identification.stretches import Stretch
 from xmsejax.identification.transfer import Transfer
 
+# What a choice adds to the deviance for being picked from many values to suit the noise.
+SEARCH_PRICE = 3.0
 MAX_NOISE_ORDER = 10
 ROWS_PER_COEFFICIENT = 10
 # A zero near 1 describes drift beneath white noise, which no short autoregression can.
@@ -115,7 +117,8 @@ def _autoregress(
     factors = np.linalg.cholesky(np.roll(grams, (-1, -1), axis=(1, 2)))
     variances = np.cumsum(factors[:, -1, ::-1] ** 2, axis=1)[:, ::-1] / rows
     sizes = np.arange(depth + 1) + (np.array(zeros) != 0)[:, None]
-    costs = count * np.log(variances) + sizes * np.log(count)
+    # Only the spare rows are evidence, and colour must pay for being picked from many models.
+    costs = max(spare, 1) * np.log(variances) + sizes * np.log(count) + SEARCH_PRICE * (sizes > 0)
     which, degree = (0, depth) if fixed else divmod(int(costs.argmin()), depth + 1)
     weights = np.linalg.solve(factors[which, :degree, :degree].T, factors[which, -1, :degree])
     variance = variances[which, degree]

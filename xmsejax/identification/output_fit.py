@@ -77,7 +77,7 @@ class OutputFit:
     def is_cut_off(self) -> bool:
         """Whether the taps carry the model and end before the response does, beyond doubt."""
         fir = self.mixture.members[0]
-        taps = fir.transfer.coefficients
+        taps = self.taps(self.order)
         clear = taps**2 > 4 * np.sum(fir.root**2, axis=1).reshape(taps.shape)
         energy = self.strengths @ (clear * taps**2)
         is_late = self.order >= 4 and energy[-(self.order // 4) :].sum() > _TAIL_SHARE * energy.sum()

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xmsejax.identification.filters import deconvolve, delayed, lags
-from xmsejax.identification.noise import bridged
+from xmsejax.identification.noise import SEARCH_PRICE, bridged
 from xmsejax.identification.regression import (
     BREADTH,
-    SEARCH_PRICE,
     SETTLED,
     Block,
     Candidate,

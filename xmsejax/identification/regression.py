@@ -24,8 +24,6 @@ BREADTH = 3.0
 _TREND_PRICE = 2
 # A round that moves the deviance by less than this has changed nothing that the data can see.
 SETTLED = 1.0
-# What a pole or a hyper-parameter adds to the deviance for being picked from many values to suit the noise.
-SEARCH_PRICE = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,7 +256,7 @@ class Disturbance:
         )
         if problem.count * (removed - 1) < price:
             return fitted
-        other = fit_noise(level, spare - len(responses), problem.floor, problem.noise_order)
+        other = fit_noise(level, spare, problem.floor, problem.noise_order)
         return (
             Disturbance(problem, other.noise, True, transfer, level) if other.cost + price < cost else fitted
         )

@@ -32,6 +32,8 @@ _FAR = 3.0
 # lesser spikes are then part of the inputs from which the model must predict.
 _ROUGH_FAR = 5.0
 _ROUGH_SPIKE = 12.0
+# No experiment has one pulse this many times the size of its others.
+_DWARFING = 30
 _SHORTEST_FREEZE = 5
 # The chance of so long a run of equal readings anywhere in a stretch, below which it is suspect.
 _FREEZE_LEVEL = 1e-3
@@ -192,6 +194,16 @@ def _unanswered(pilot: TapFit, stretch: Stretch, suspects: np.ndarray) -> np.nda
     return marks
 
 
+def _dwarfing(stretch: Stretch, marks: np.ndarray) -> np.ndarray:
+    """The marked input samples that dwarf the other marked ones, as a sentinel does among pulses."""
+    sizes = abs(stretch.logged - np.nanmedian(stretch.logged, axis=1, keepdims=True))
+    limits = [
+        _DWARFING * np.median(row[own]) if own.any() else np.inf
+        for row, own in zip(sizes, marks, strict=True)
+    ]
+    return marks & (sizes > np.array(limits)[:, None])
+
+
 def without_bad_readings(fit: Candidate, stretches: Sequence[Stretch]) -> list[Stretch]:
     """The stretches without the readings that this model finds bad."""
     fitted = {
@@ -262,7 +274,7 @@ def screen(problem: Problem, fit: Pilot, is_rough: bool = False) -> Screened:
     if not any(glitches[index].any() for index in chosen):
         return doubted
     # A model that never saw the pulses of a pulse test cannot judge them, so the two fits are compared too.
-    trusted = clean(problem.stretches)
+    trusted = clean(without([_dwarfing(*each) for each in zip(problem.stretches, glitches, strict=True)]))
     readings = sum(problem.stretches[index].count for index in chosen)
     spread = min(each.pilot.disturbance.problem.spread for each in (doubted, trusted))
 

@@ -273,6 +273,13 @@ def tune(fit: TapFit, disturbance: Disturbance, estimators: Sequence[Estimator])
 def fit_taps(pilot: TapFit, estimators: Sequence[Estimator]) -> TapFit:
     """Tune the kernel and estimate the noise in turn."""
     fit = tune(pilot, pilot.disturbance, estimators)
+    # In a short record the start counts for much, and the pilot's broad prior could not judge it well.
+    if (
+        fit.disturbance.problem.count < _HEAD_PER_TAP * fit.taps.size
+        and (start := _choose_start(fit)) != fit.start
+    ):
+        fit = _estimate(fit.disturbance, start, fit.taps, fit.found.prior_root)
+        fit = tune(fit, fit.refitted_noise(), estimators)
     for _ in range(_MAX_TUNINGS):
         latest = fit
         for _ in range(_MAX_ROUNDS):

@@ -139,6 +139,7 @@ CALLS: dict[str, tuple[Size, Callable]] = {
     "fit, order from the data": (SAMPLES, lambda N: xj.fit(*record(N))),
     "fit, with its verdict": (ORDER, lambda n: xj.fit(*record(1000), order=n).verdict),
     "Model.interval": (ORDER, lambda n: model(n).interval()),
+    "Model.static_gain": (ORDER, lambda n: model(n).static_gain()),
     "Model.predict": (SAMPLES, lambda N: model(50).predict(record(N)[0])),
     "Model.validate": (SAMPLES, lambda N: model(50).validate(*record(N))),
     "Model.check_residuals": (SAMPLES, lambda N: model(50).check_residuals(*record(N))),

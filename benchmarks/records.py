@@ -1,17 +1,19 @@
 """How fast ``fit`` is, how well it predicts and how often its bands hold.
 
-    python -m benchmarks.records [PART ...] [--impulseest PYTHON] [--data FOLDER]
+    python -m benchmarks.records [PART ...] [--data FOLDER]
 
-PYTHON is an interpreter with ``pip install impulseest "numpy<2" scipy``. FOLDER holds ``dryer.dat`` and
-``gas-furnace.csv``. The parts are speed, command, long, accuracy and coverage; by default the first three.
+The parts are speed, command, long, accuracy and coverage; by default the first three. The part speed needs
+``pip install impulseest``. FOLDER holds ``dryer.dat`` and ``gas-furnace.csv``.
 """
 
 import argparse
-import json
+import importlib
 import subprocess
 import sys
 import tracemalloc
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from scipy import signal
@@ -20,31 +22,57 @@ import xmsejax as xj
 from benchmarks.timing import best_of, print_header, print_machine, print_row, seconds
 from xmsejax.readers import Table
 
+TC = xj.Regularized(xj.kernels.TC())
+
 
 def simulated(taps, samples, noise=0.1, pole=0.0, seed=0):
     u, white = np.random.default_rng(seed).normal(size=(2, samples))
     return u, signal.lfilter(taps, 1, u) + noise * signal.lfilter([1], [1, -pole], white)
 
 
-def impulseest(python, jobs):
-    """The taps and the seconds for each ``(u, y, order, repeats)``, or NaN without an interpreter."""
-    if python is None:
-        return [(np.full(order, np.nan), np.nan) for _, _, order, _ in jobs]
-    command = [python, "-I", "-W", "ignore", Path(__file__).with_name("impulseest_worker.py")]
-    text = json.dumps(jobs, default=np.ndarray.tolist)
-    return json.loads(
-        subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
-    )
+def impulseest(u, y, order):
+    """The package's TC estimate. Its loops are given flat signals, as NumPy no longer takes [x] for x."""
+    module = importlib.import_module("impulseest.impulseest")
+
+    def flattening(function):
+        return lambda values, *sizes: function(values.ravel(), *sizes)
+
+    flat = {name: flattening(getattr(module, name)) for name in ("create_Phi", "create_Y")}
+    with mock.patch.multiple(module, **flat), warnings.catch_warnings(action="ignore"):
+        return module.impulseest(u / u.std(), y / y.std(), order, "TC").ravel() * y.std() / u.std()
+
+
+def spread(values, digits):
+    return f"{np.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def speed(options):
-    print_header("order", "samples", "noise", "first fit (s)", "later fit (s)", "impulseest (s)", "ratio")
-    for order, samples in ((50, 500), (100, 2000), (200, 10_000)):
-        for name, pole in (("white", 0.0), ("AR(1), pole 0.9", 0.9)):
-            u, y = simulated((1 - 5 / order) ** np.arange(order), samples, pole=pole)
-            first, later = seconds(xj.fit, u, y, order), best_of(3, xj.fit, u, y, order)
-            ((_, rival),) = impulseest(options.impulseest, [(u, y, order, 3 if order < 100 else 1)])
-            print_row(order, samples, name, first, later, rival, rival / later)
+    """Each system is new, with its own noise level, and every other one has coloured noise."""
+    print_header("first `fit` with TC, at order 50 (s)")
+    print_row(seconds(xj.fit, *simulated(0.9 ** np.arange(50), 500), 50, estimator=TC))
+    print_header(
+        "order",
+        "samples",
+        "default `fit` (ms)",
+        "`fit` with TC (ms)",
+        "`impulseest` (ms)",
+        "speed-up with TC",
+    )
+    for order, samples in ((50, 500), (100, 1000), (200, 2000)):
+        times = []
+        for seed, taps in enumerate(xj.generators.random_systems(8, order, seed=order)):
+            u, y = simulated(taps / np.linalg.norm(taps), samples, 0.05 * (1 + seed), 0.9 * (seed % 2), seed)
+            times.append(
+                [
+                    seconds(xj.fit, u, y, order),
+                    seconds(xj.fit, u, y, order, 0, TC),
+                    seconds(impulseest, u, y, order),
+                ]
+            )
+        default, given, rival = 1000 * np.transpose(times)
+        print_row(
+            order, samples, *(spread(each, 0) for each in (default, given, rival)), spread(rival / given, 1)
+        )
 
 
 def command(options):
@@ -52,15 +80,13 @@ def command(options):
         subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
 
     fit = ["-m", "xmsejax", "fit", options.data / "dryer.dat", "--input", "1", "--output", "2"]
-    run(*fit)
-    later, imports = seconds(run, *fit), best_of(3, run, "-c", "import jax, pandas")
-    print_header("second `xmsejax fit` on the dryer (s)", "importing JAX and pandas (s)", "ratio")
-    print_row(later, imports, later / imports)
+    print_header("`xmsejax fit` on the dryer (s)", "importing JAX and pandas (s)")
+    print_row(spread([seconds(run, *fit) for _ in range(8)], 1), best_of(3, run, "-c", "import jax, pandas"))
 
 
 def long(options):
     print_header("samples at order 200", "seconds", "peak memory of the arrays, the record's too (MB)")
-    for samples in (10**4, 10**6, 10**7):
+    for samples in (10**4, 10**5, 10**6):
         tracemalloc.start()
         u, y = simulated(0.97 ** np.arange(200), samples, pole=0.9)
         print_row(f"{samples:,}", seconds(xj.fit, u, y, 200), tracemalloc.get_traced_memory()[1] / 1e6)
@@ -76,37 +102,37 @@ def swept(radius, period):
 
 def accuracy(options, order=50):
     records = {name: Table(options.data / name).read(0, 1).T for name in ("dryer.dat", "gas-furnace.csv")}
-    cases = [(name, u, y, rows) for name, (u, y) in records.items() for rows in (len(u) // 2, 150)]
+    cases = [(name, u, y, rows) for name, (u, y) in records.items() for rows in (len(u) // 2, len(u) // 5)]
     cases += [(f"sweep, poles at {r}", *swept(r, 200), 512) for r in (0.95, 0.97, 0.99)]
-    rivals = impulseest(options.impulseest, [(u[:rows], y[:rows], order, 1) for _, u, y, rows in cases])
-    print_header("hold-out FIT", "rows fitted", "least squares", "impulseest", "fit", "fit, order chosen")
-    for (name, u, y, rows), (taps, _) in zip(cases, rivals, strict=True):
-        settings = ({"order": order, "estimator": xj.ML(), "noise_order": 0}, {"order": order}, {})
-        plain, *ours = (xj.fit(u[:rows], y[:rows], **each).validate(u, y, rows).fit for each in settings)
-        errors = (y - y[:rows].mean() - signal.lfilter(taps, 1, u - u[:rows].mean()))[rows:]
-        print_row(name, rows, plain, 100 * (1 - np.sqrt(np.mean(errors**2)) / y[rows:].std()), *ours)
+    print_header("hold-out FIT", "rows fitted", "least squares", "`fit` with TC", "default `fit`")
+    for name, u, y, rows in cases:
+        taps = xj.fit(u[:rows], y[:rows], order, estimator=TC).validate(u, y, rows)
+        print_row(
+            name, rows, taps.fit_least_squares, taps.fit, xj.fit(u[:rows], y[:rows]).validate(u, y, rows).fit
+        )
 
 
 def coverage(options, systems=100):
-    print_header(
-        "order", "samples", "decay", "noise sd", "noise pole", "taps in the 95% band (%)", "std error"
-    )
-    for order, samples, decay, noise in ((30, 200, 0.8, 0.1), (30, 200, 0.8, 1.0), (50, 500, 0.9, 0.3)):
-        root = np.linalg.cholesky(xj.kernels.TC(decay=decay).matrix(order, scale=1.0))
+    print_header("order", "samples", "noise pole", "taps in the 95% band (%)", "median error, over TC's")
+    for order, samples in ((20, 50), (20, 200), (50, 500)):
         for pole in (0.0, 0.9):
             shares = []
-            for seed, draw in enumerate(np.random.default_rng(systems).normal(size=(systems, order))):
-                taps = root @ draw
-                low, high = xj.fit(*simulated(taps, samples, noise, pole, seed), order).interval()
+            errors = []
+            for seed, taps in enumerate(xj.generators.random_systems(systems, order, seed=samples)):
+                taps = taps * np.sqrt(10) / np.linalg.norm(taps)
+                u, y = simulated(taps, samples, 1.0, pole, seed)
+                models = xj.fit(u, y, order), xj.fit(u, y, order, estimator=TC)
+                low, high = models[0].interval()
                 shares.append(100 * np.mean((low < taps) & (taps < high)))
-            print_row(order, samples, decay, noise, pole, np.mean(shares), np.std(shares) / systems**0.5)
+                errors.append([np.sum((each.taps - taps) ** 2) for each in models])
+            share = f"{np.mean(shares):.1f} ± {np.std(shares) / systems**0.5:.1f}"
+            print_row(order, samples, pole, share, np.divide(*np.median(errors, axis=0)))
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (speed, command, long, accuracy, coverage)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["speed", "command", "long"])
-    parser.add_argument("--impulseest", metavar="PYTHON")
     parser.add_argument("--data", metavar="FOLDER", type=Path)
     options = parser.parse_args()
     print_machine()

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from xmsejax.design import require_full_rank
-from xmsejax.estimators import Estimator, Regularized
+from xmsejax.estimators import Regularized
 from xmsejax.identification.arx import fit_arx
 from xmsejax.identification.averaging import Share, is_refuted, likeliest, weigh
 from xmsejax.identification.excitation import describe_steps
@@ -32,7 +32,8 @@ class Settings:
     input_names: tuple[str, ...]
     order: int | None
     delays: list[int]
-    estimators: list[Estimator]
+    estimators: list[Regularized | None]
+    """None stands for least squares."""
     poles: bool
     noise_order: int | None
     at_rest: bool
@@ -46,7 +47,7 @@ class Settings:
 
     @property
     def is_regularized(self) -> bool:
-        return isinstance(self.estimators[0], Regularized)
+        return self.estimators[0] is not None
 
 
 def as_problem(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], settings: Settings) -> Problem:

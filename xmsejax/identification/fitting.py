@@ -76,10 +76,10 @@ def fit(
     if not 0 <= holdout < 1:
         raise ValueError(f"holdout must be a share from 0 up to 1, got {holdout}")
     delays = _as_delays(delay, len(all_inputs.names))
-    candidates = [_for_inputs(each, delays) for each in _as_candidates(estimator)]
+    candidates = [each and _for_inputs(each, delays) for each in _as_candidates(estimator)]
     negative = max(0, -min(delays))
     _check_order(order or possible_orders(0, len(delays), negative)[0], len(delays), negative)
-    if poles and (negative or isinstance(candidates[0], ML)):
+    if poles and (negative or candidates[0] is None):
         raise ValueError("poles=True needs a regularized estimator and no negative delay")
     if poles is None:
         poles = estimator is None and not negative
@@ -126,12 +126,12 @@ def _as_delays(delay: Any, inputs: int) -> list[int]:
     return [checks.as_count("delay", each, 1 - checks.MAX_ORDER, checks.MAX_SAMPLES) for each in delays]
 
 
-def _as_candidates(estimator: Any) -> list[Estimator]:
+def _as_candidates(estimator: Any) -> list[Regularized | None]:
+    """The estimators to try, with None for least squares."""
     if estimator is None:
         return [DEFAULT_ESTIMATOR]
     if isinstance(estimator, str) and estimator == "auto":
-        criterion, alpha = DEFAULT_ESTIMATOR.criterion, DEFAULT_ESTIMATOR.alpha
-        return [Regularized(kind(), criterion, alpha) for kind in AUTO_KERNELS]
+        return [Regularized(kind()) for kind in AUTO_KERNELS]
     candidates = list(estimator) if isinstance(estimator, list | tuple) and estimator else [estimator]
     for each in candidates:
         if not isinstance(each, ML | Regularized):
@@ -141,13 +141,11 @@ def _as_candidates(estimator: Any) -> list[Estimator]:
         if len(candidates) > 1 and isinstance(each, ML):
             raise ValueError("ML() has no marginal likelihood, so it cannot be in a list of estimators")
         check_estimator(each)
-    return candidates
+    return [None if isinstance(each, ML) else each for each in candidates]
 
 
-def _for_inputs(estimator: Estimator, delays: list[int]) -> Estimator:
+def _for_inputs(estimator: Regularized, delays: list[int]) -> Regularized:
     """The estimator with a kernel for each input, two-sided where that has negative lags."""
-    if not isinstance(estimator, Regularized):
-        return estimator
     kernels = [estimator.kernel] * len(delays)
     if isinstance(estimator.kernel, BlockDiagonal) and len(delays) > 1:
         kernels = list(estimator.kernel.parts)

@@ -72,7 +72,7 @@ def tuning_error(solution: Solution, root: np.ndarray) -> TuningError:
 
 
 def _faint_response(part: Part, variance: float) -> np.ndarray:
-    """A root of the error from a further, smooth response, as slow as the taps allow, whose scale is unknown."""
+    """A root of the error from a further response of unknown scale, smooth and as slow as the taps allow."""
     R = part.triangle[:, :-1]
     root = _prior_root(part, part.hyper)
     seen = R @ root / np.sqrt(variance)

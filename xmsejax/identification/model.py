@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 lazy import pandas as pd
 
 from xmsejax._internal import checks
+from xmsejax.estimators import ML
 from xmsejax.identification import export, onset, report, responses, validation
 from xmsejax.identification.filters import FrequencyDomain
 from xmsejax.identification.mixture import Spread
@@ -142,7 +143,7 @@ class Model:
     @property
     def estimator(self) -> Any:
         """The estimator of the FIR structure, with a kernel for each input."""
-        return self._per_output(fit.solution.estimator for fit in self._fits)
+        return self._per_output(fit.solution.estimator or ML() for fit in self._fits)
 
     @property
     def log_likelihoods(self) -> Any:

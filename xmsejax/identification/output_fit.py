@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from xmsejax.estimators import Regularized
 from xmsejax.estimators.evidence import FEW_SPARE_ROWS
 from xmsejax.identification.excitation import Excitation, assess
 from xmsejax.identification.gain import Gain, estimate_gain
@@ -120,7 +119,7 @@ class OutputFit:
         """The mixture with all that its bands allow for."""
         fir, *others = self.mixture.members
         if self.solution.parts and self.excitation.is_narrow:
-            # Few poles, or a steep kernel, fit a narrow band of frequencies whatever the plant does outside it.
+            # Few poles or a steep kernel fit a narrow band of frequencies, whatever lies outside it.
             unseen = posterior(
                 self._plain[0], BREADTH * broad_prior(self.problem, self.order), self.noise.variance
             )
@@ -169,7 +168,7 @@ class OutputFit:
 
     @property
     def why_no_gain(self) -> str | None:
-        if not isinstance(self.solution.estimator, Regularized):
+        if self.solution.estimator is None:
             return "the estimator is least squares"
         if self.excitation.defeats_least_squares:
             return "the excitation is too poor for least squares"

@@ -28,8 +28,8 @@ class Signals(NamedTuple):
     """The sample time, if a pandas index stated one."""
     given_rows: Sequence[np.ndarray | None] = ()
     """For each record that was placed by an index, the row to which each of the user's rows went."""
-    given_times: Sequence[pd.Index | None] = ()
-    """For each such record, the index itself."""
+    given_times: Sequence[Any] = ()
+    """For each such record, the pandas index itself."""
 
     def time_of(self, record: int, row: int, sample_time: float) -> object:
         """The label that the user's index gave a row, or else the time since the record began."""

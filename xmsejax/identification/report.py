@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xmsejax.estimators import Regularized
 from xmsejax.identification.gain import NEGLIGIBLE_SHARE
 from xmsejax.identification.output_fit import OutputFit
 from xmsejax.identification.validation import ResidualCheck, Validation
@@ -97,14 +96,14 @@ class Output:
             model = ", ".join(f"{member.name} ({member.weight:.0%})" for member in members)
             model += ", weighted by held-out simulation" if fit.by_simulation else ", weighted by evidence"
         estimator = fit.solution.estimator
-        if mixture.members[0].weight and isinstance(estimator, Regularized):
+        if mixture.members[0].weight and estimator is not None:
             hyper = fit.solution.hyper.items()
             values = (f"{name} {' '.join(f'{x:.4g}' for x in np.ravel(value))}" for name, value in hyper)
             model += f"; kernel {estimator.kernel}: {', '.join(values)}"
         level = f"Offset {np.nanmean(mixture.offsets):.6g}"
         if fit.trend:
             level += f", with a trend of {mixture.trends.mean():.4g} a sample"
-        if isinstance(estimator, Regularized):
+        if estimator is not None:
             level += f"; start {_STARTS[fit.start]}"
         degree = len(fit.noise.denominator) - 1
         colour = f"ARMA({degree}, 1)" if fit.noise.zero else f"autoregressive of order {degree}"

@@ -7,7 +7,7 @@ import numpy as np
 lazy from scipy import linalg
 
 from xmsejax._internal.functions import is_portable
-from xmsejax.estimators import Estimator, Regularized
+from xmsejax.estimators import Regularized
 from xmsejax.estimators.evidence import FEW_SPARE_ROWS, likeliest_noise_var, tuned_posterior
 from xmsejax.identification.regression import posterior, triangle_of
 from xmsejax.kernels import BlockDiagonal, Kernel, Ridge
@@ -38,7 +38,8 @@ class Part:
 class Solution:
     """An estimate and what it rests on."""
 
-    estimator: Estimator
+    estimator: Regularized | None
+    """None stands for least squares."""
     triangle: np.ndarray
     rows: int
     rank: int
@@ -74,7 +75,7 @@ def visible_root(P: np.ndarray, R: np.ndarray) -> np.ndarray:
     return root[:, sizes > _INVISIBLE * sizes.max()] if sizes.any() else np.zeros((len(P), 1))
 
 
-def solve(estimator: Estimator, triangle: np.ndarray, rows: int, floor: float) -> Solution:
+def solve(estimator: Regularized | None, triangle: np.ndarray, rows: int, floor: float) -> Solution:
     """Solve the regression whose ``[Φ y]`` has this triangle and this many rows.
 
     The noise variance comes from the residuals of least squares (Remark 3), or from the marginal likelihood
@@ -85,7 +86,7 @@ def solve(estimator: Estimator, triangle: np.ndarray, rows: int, floor: float) -
     lengths = np.linalg.norm(triangle, axis=0)
     flat = _FLAT * (lengths[-1] + np.sqrt(floor)) / np.where(lengths[:-1] > 0, lengths[:-1], np.inf)
     blank = Solution(estimator, triangle, rows, rank, variance, 0 * flat, {}, Status.OK, flat)
-    if not isinstance(estimator, Regularized):
+    if estimator is None:
         return replace(blank, theta=posterior(triangle, flat, variance).theta)
     if not _is_separable(estimator):
         if rows - rank < FEW_SPARE_ROWS:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xmsejax.estimators import Estimator
+from xmsejax.estimators import ML, Regularized
 from xmsejax.identification.filters import deconvolve, lags
 from xmsejax.identification.noise import Noise
 from xmsejax.identification.regression import (
@@ -255,7 +255,7 @@ def fit_pilot(problem: Problem, orders: Sequence[int], negative: int) -> TapFit:
     return settle(replace(unknown, trend=fit.disturbance.trend), fit.start, longer, fit.taps)
 
 
-def tune(fit: TapFit, disturbance: Disturbance, estimators: Sequence[Estimator]) -> TapFit:
+def tune(fit: TapFit, disturbance: Disturbance, estimators: Sequence[Regularized | None]) -> TapFit:
     """Apply the estimator with the highest marginal likelihood, under this noise."""
     reduced = reduce_taps(disturbance, fit.start, fit.order, fit.taps)
     solutions = [
@@ -266,11 +266,13 @@ def tune(fit: TapFit, disturbance: Disturbance, estimators: Sequence[Estimator])
     disturbance = _with_variance(disturbance, best.variance)
     tuned = _estimate(disturbance, fit.start, fit.taps, best.prior_root, reduced, best.theta)
     return replace(
-        tuned, solution=best, likelihoods=dict(zip(map(str, estimators), likelihoods, strict=True))
+        tuned,
+        solution=best,
+        likelihoods=dict(zip([str(each or ML()) for each in estimators], likelihoods, strict=True)),
     )
 
 
-def fit_taps(pilot: TapFit, estimators: Sequence[Estimator]) -> TapFit:
+def fit_taps(pilot: TapFit, estimators: Sequence[Regularized | None]) -> TapFit:
     """Tune the kernel and estimate the noise in turn."""
     fit = tune(pilot, pilot.disturbance, estimators)
     # In a short record the start counts for much, and the pilot's broad prior could not judge it well.

@@ -4,15 +4,14 @@ With several inputs or outputs, each function takes and returns an array of axes
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
 
 from xmsejax.identification import Model
 from xmsejax.plots._axes import check_result, figure_size, or_new
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def plot_model(model: Model, axes: Any = None) -> Any:
@@ -31,10 +30,10 @@ def plot_model(model: Model, axes: Any = None) -> Any:
     return _with_legend(axes)
 
 
-def plot_step_response(model: Model, axes: Any = None) -> Any:
-    """The step response with its 95% band."""
+def plot_step_response(model: Model, axes: Any = None, samples: int | None = None) -> Any:
+    """The step response with its 95% band, over so many samples; by default at the model's lags."""
     axes = _grid(model, axes)
-    for panel, lags, curves in _panels(model, axes, *model.step_response()[1:]):
+    for panel, lags, curves in _panels(model, axes, *model.step_response(samples=samples)[1:]):
         _band(panel, lags * model.sample_time, *curves)
         panel.set(xlabel="time", ylabel="step response")
     return _with_legend(axes)
@@ -54,8 +53,6 @@ def _grid(model: Model, axes: Any) -> Any:
     check_result("model", model, Model, "fit")
     shape = _shape(model)
     if axes is None and shape != (1, 1):
-        from matplotlib import pyplot
-
         return pyplot.subplots(*shape, squeeze=False, figsize=figure_size(*shape), layout="constrained")[1]
     if np.size(axes) != shape[0] * shape[1]:
         raise ValueError(f"axes must be an array of shape {shape}, one for each output and input")
@@ -73,7 +70,7 @@ def _panels(model: Model, axes: Any, *curves: Any) -> Iterator[tuple[Axes, np.nd
         if shape != (1, 1):
             title = f"{model.input_names[i]} to {model.output_names[o]}"
             panel.set_title(title, parse_math=False, fontsize="medium")
-        lags = model.delays[i] + np.arange(model.order)
+        lags = model.delays[i] + np.arange(len(curves[0]))
         yield panel, lags, [curve.reshape(-1, *shape)[:, o, i] for curve in curves]
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xmsejax._internal.arrays import EPSILON, Array, Eta, Index, Scalar, concatenate, namespace, take
+from xmsejax._internal.arrays import EPSILON, Array, Eta, Index, Scalar, concatenate, namespace, select, take
 from xmsejax._internal.host import compile_briefly
 from xmsejax.kernels import Free
 from xmsejax.search.coordinates import coordinates_of
@@ -82,9 +82,16 @@ def descend_criterion(
     Differences spare the host a compilation, if a few rough values will do.
     """
     is_rough = not objective.precise and len(objective.ranges) <= grid.MAX_GRID_DIMENSIONS
-    expand = _by_differences if is_rough and objective.xp is np else _by_autodiff
     enough: Scalar = objective.cost_unit * _ENOUGH if is_rough else np.zeros(())
-    return descend(objective.ranges, partial(expand, objective), values, floors, start_at, enough)
+    exactly = partial(descend, objective.ranges, partial(_by_autodiff, objective))
+    if not is_rough or objective.xp is jnp:
+        return exactly(values, floors, start_at, enough)
+    tuned = descend(objective.ranges, partial(_by_differences, objective), values, floors, start_at, enough)
+    # In a narrow, slanted valley the differences are too biased to finish.
+    stalled = tuned.status == Status.NOT_CONVERGED.value
+    if not stalled.any():
+        return tuned
+    return select(stalled, exactly(values, np.where(stalled, floors, np.inf), start_at, enough), tuned)
 
 
 def _by_differences(objective: Objective, x: Eta, units: Eta, datasets: Index) -> newton.Expansion:

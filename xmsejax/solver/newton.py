@@ -34,8 +34,8 @@ _FIRST_RADIUS = 2.0
 _MAX_STEPS = 120
 # The least curvature of the scaled Hessian that is more than rounding.
 _LEAST_CURVATURE = 1e-14
-# The spacing of differences: fine enough for a narrow valley, and coarse enough for a cost of eight digits.
-_SPACING = 3e-3
+# The spacing of differences: fine enough for a narrow valley, and coarse enough for a cost of ten digits.
+_SPACING = 4e-4
 
 
 class Value(Module):

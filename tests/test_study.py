@@ -296,7 +296,7 @@ def test_the_bar_shows_in_a_terminal_only(monkeypatch, capsys):
     run(progress=False)
     assert capsys.readouterr() == ("", "")
     run(LONG)
-    assert "100%" in capsys.readouterr().err
+    assert "%|" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("estimator", [ESTIMATORS["TC"], regularized("DC", "gcv")], ids=str)

@@ -1,11 +1,12 @@
 """A progress bar for work that turns out to be long."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 lazy from rich.console import Console
-lazy from rich.progress import Progress, TaskID
+lazy from tqdm import tqdm
 
 # Shorter work is over before a bar could be read.
 QUIET_SECONDS = 2.0
@@ -18,21 +19,20 @@ class _Bar:
         self.title = title
         self.total = total
         self.done = 0.0
-        self.shown: tuple[Progress, TaskID] | None = None
+        self.shown: tqdm | None = None
 
     def show(self, stack: ExitStack) -> None:
         console = Console(stderr=True)
         if console.is_terminal or console.is_jupyter:
-            bar = stack.enter_context(Progress(console=console, transient=True))
-            # Ctrl-C ends a command on the spot, and a hidden cursor would stay hidden.
-            console.show_cursor(True)
-            self.shown = bar, bar.add_task(self.title, total=self.total, completed=int(self.done))
+            # Rich's own bar would need widgets in a notebook.
+            layout = "{l_bar}{bar}| {remaining} left" if self.total else "{desc}: {elapsed}"
+            bar = tqdm(desc=self.title, total=self.total, initial=self.done, leave=False, bar_format=layout)
+            self.shown = stack.enter_context(bar)
 
     def advance(self, amount: float = 1.0) -> None:
-        self.done += amount
-        if self.shown:
-            bar, task = self.shown
-            bar.update(task, completed=self.done)
+        self.done = min(self.done + amount, self.total or math.inf)
+        if self.shown is not None:
+            self.shown.update(self.done - self.shown.n)
 
 
 @contextmanager

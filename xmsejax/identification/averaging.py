@@ -30,7 +30,7 @@ _REFUTING_LEVEL = 2e-4
 _TESTED_READINGS = 1000
 _TESTED_LAGS = 20
 _VARIANCE_BLOCKS = 10
-# Plain taps cannot bend to a drift, so if they cut the held-out error this far, whitening has lost response.
+# If taps fitted for white noise cut the held-out error this far, whitening has lost some of the response.
 _REFUTING_RATIO = 0.5
 # A pole slower than the record can fit the drift, so it must cut the held-out error to this share.
 _SLOW_RATIO = 2 / 3
@@ -137,10 +137,12 @@ def weigh(
     best = likeliest(fir, others)
     if not best.disturbance.noise.size or best.disturbance.problem.noise_order is not None:
         return shares, False
+    # Long taps can follow a drift too, so they are held only against other taps.
+    may_have_lost_response = best is fir and not feedback
     white = replace(fir.disturbance.as_white(), trend=best.disturbance.trend)
     refuted = is_refuted(best, whiteness_only=feedback)
-    if not refuted and (
-        feedback or _fitted_error(fir.untuned(white)) > _REFUTING_RATIO * _fitted_error(best)
+    if not refuted and not (
+        may_have_lost_response and _fitted_error(fir.untuned(white)) < _REFUTING_RATIO * _fitted_error(best)
     ):
         return shares, False
     plain = replace(tune(fir, white, [fir.tuned.estimator]), name=f"{fir.name} unwhitened")

@@ -301,14 +301,14 @@ def _refine(point: Projection) -> Projection:
     every_input = each_input.sum(axis=0)
     for _ in range(_MAX_ROUNDS):
         before = point
-        for start in problem.starts:
-            # From rest, a distant operating point is a huge step, which a long dead time could put to use.
-            if start != point.structure.start and (start != "rest" or _reaches_zero(problem)):
-                attempt(point.structure._replace(start=start))
         for shift in (*-each_input, *each_input):
             walk(shift, 0)
         for shift, extra in ((0, 1), (-1, 1), (0, -1), (1, -1)):
             walk(shift * every_input, extra)
+        for start in problem.starts:
+            # From rest, a distant operating point is a huge step, which a long dead time could put to use.
+            if start != point.structure.start and (start != "rest" or _reaches_zero(problem)):
+                attempt(point.structure._replace(start=start))
         point = _descend(point)
         if point.cost > before.cost - _LARGE_GAIN:
             break

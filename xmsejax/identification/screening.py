@@ -5,6 +5,7 @@ sample if the output did not answer it.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -259,12 +260,19 @@ def screen(problem: Problem, fit: Pilot, is_rough: bool = False) -> Screened:
             cleaned = without_bad_readings(current.pilot, stretches)
             if (_missing_readings(cleaned) == _missing_readings(current.stretches)).all():
                 break
+            if not matters(current.pilot, current.stretches, cleaned):
+                disturbance = current.pilot.disturbance.on([cleaned[index] for index in chosen])
+                pilot = current.pilot.again(disturbance)
+                return Screened(cleaned, pilot.again(pilot.refitted_noise()))
         return current
 
     if not any(each.any() for each in suspects):
         return clean(problem.stretches)
     doubted = clean(without(suspects))
-    glitches = [_unanswered(doubted.pilot, *each) for each in zip(problem.stretches, suspects, strict=True)]
+    glitches = [
+        _unanswered(doubted.pilot, replace(stretch, y=cleaned.y), marks)
+        for stretch, cleaned, marks in zip(problem.stretches, doubted.stretches, suspects, strict=True)
+    ]
     if not any(each.any() for each in glitches):
         return clean(problem.stretches)
     if any((each != all_of).any() for each, all_of in zip(glitches, suspects, strict=True)):

@@ -50,12 +50,16 @@ def tuning_error(solution: Solution, root: np.ndarray) -> TuningError:
     """``root`` is that of the posterior covariance under the tuned kernel."""
     R = solution.triangle[:, :-1] / np.sqrt(solution.variance)
     seen = R @ root
-    roots = []
+    roots = [root[:, :0]]
     scatters = []
     first = 0
     for part in solution.parts:
         taps = slice(first, first + len(part.triangle) - 1)
         first = taps.stop
+        if not part.kernel.tuned:
+            # A kernel with nothing to tune is the user's own prior, and is taken at its word.
+            scatters.append(np.zeros(len(part.triangle) - 1))
+            continue
         second_moment, scatter = _average(part, solution.variance, solution.theta[taps])
         tuned = root[taps] @ root[taps].T
         # The averaging only ever widens the bands.
@@ -148,7 +152,7 @@ def _walk(part: Part, hyper: dict[str, Any], name: str, variance: float, scaled:
 def _prior_root(part: Part, hyper: dict[str, Any]) -> np.ndarray:
     R = part.triangle[:, :-1]
     P = part.kernel.build(R.shape[1], {name: np.asarray(value) for name, value in hyper.items()})
-    return visible_root(np.asarray(P), R)
+    return visible_root(np.asarray(P), part.triangle)
 
 
 def _node(part: Part, hyper: dict[str, Any], variance: float, scaled: bool) -> _Node:

@@ -5,7 +5,6 @@ sample if the output did not answer it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -161,8 +160,11 @@ def _suspect_inputs(stretch: Stretch, is_rough: bool) -> np.ndarray:
     return marks
 
 
-def _unanswered(pilot: TapFit, stretch: Stretch, suspects: np.ndarray) -> np.ndarray:
-    """The runs of suspect input samples without which the output is far likelier."""
+def _unanswered(pilot: TapFit, stretch: Stretch, suspects: np.ndarray, bad: np.ndarray) -> np.ndarray:
+    """The runs of suspect input samples without which the output is far likelier.
+
+    ``bad`` marks the readings that the pilot, which saw none of those samples, found bad.
+    """
     marks = np.zeros(suspects.shape, bool)
     if not suspects.any():
         return marks
@@ -180,7 +182,12 @@ def _unanswered(pilot: TapFit, stretch: Stretch, suspects: np.ndarray) -> np.nda
         return np.cumsum(terms)
 
     level = np.nanmedian(stretch.y - pilot.transfer.simulate(doubted.u - before))
-    without = costs(doubted)
+    logged, spared = (
+        abs(stretch.y - pilot.transfer.simulate(each.u - before) - level) for each in (stretch, doubted)
+    )
+    # A bad reading is a witness only if the suspects account for it.
+    stretch = stretch.without(outputs=bad & (logged > _MODEL_ERROR * spared))
+    without = costs(stretch.without(inputs=suspects))
     for channel in np.flatnonzero(suspects.any(axis=1)):
         others = suspects & (np.arange(len(suspects)) != channel)[:, None]
         excess = costs(stretch.without(inputs=others)) - without
@@ -270,7 +277,7 @@ def screen(problem: Problem, fit: Pilot, is_rough: bool = False) -> Screened:
         return clean(problem.stretches)
     doubted = clean(without(suspects))
     glitches = [
-        _unanswered(doubted.pilot, replace(stretch, y=cleaned.y), marks)
+        _unanswered(doubted.pilot, stretch, marks, np.isnan(cleaned.y))
         for stretch, cleaned, marks in zip(problem.stretches, doubted.stretches, suspects, strict=True)
     ]
     if not any(each.any() for each in glitches):

@@ -18,7 +18,7 @@ from xmsejax.status import Status
 
 # Least squares is the posterior under a prior this many times broader than the output allows.
 _FLAT = 1e20
-# A direction of the prior with less than this share of the strongest one's signal is rounding.
+# A direction of the prior is rounding below this share of the strongest one and of the output.
 _INVISIBLE = 1e-13
 # Tuning by blocks stops once a round moves the fit by less than this share of the noise in it.
 _SETTLED = 0.1
@@ -67,12 +67,14 @@ def statistics(triangle: np.ndarray, rows: int) -> tuple[Statistics, int]:
     return data, int(rank)
 
 
-def visible_root(P: np.ndarray, R: np.ndarray) -> np.ndarray:
+def visible_root(P: np.ndarray, triangle: np.ndarray) -> np.ndarray:
     """A root of a prior covariance, without the columns that a decaying kernel makes negligible."""
+    R = triangle[:, :-1]
     root = np.asarray(prior_root(np.asarray(P), R))
     lengths = np.linalg.norm(R, axis=0)
     sizes = np.where(lengths > 0, lengths, lengths.max()) @ abs(root)
-    return root[:, sizes > _INVISIBLE * sizes.max()] if sizes.any() else np.zeros((len(P), 1))
+    least = _INVISIBLE * min(sizes.max(), np.linalg.norm(triangle[:, -1]))
+    return root[:, sizes > least] if sizes.any() else np.zeros((len(P), 1))
 
 
 def solve(estimator: Regularized | None, triangle: np.ndarray, rows: int, floor: float) -> Solution:
@@ -110,7 +112,7 @@ def _tune(estimator: Regularized, blank: Solution, data: Statistics) -> Solution
         theta=np.asarray(found.theta),
         hyper=hyper,
         status=status,
-        prior_root=visible_root(np.asarray(found.prior), blank.triangle[:, :-1]),
+        prior_root=visible_root(np.asarray(found.prior), blank.triangle),
         parts=(Part(estimator.kernel, hyper, blank.triangle),),
         log_likelihood=found.log_evidence,
     )

@@ -103,6 +103,7 @@ def swept(radius, period):
 def accuracy(options, order=50):
     records = {name: Table(options.data / name).read(0, 1).T for name in ("dryer.dat", "gas-furnace.csv")}
     cases = [(name, u, y, rows) for name, (u, y) in records.items() for rows in (len(u) // 2, len(u) // 5)]
+    cases.insert(2, ("dryer.dat", *records["dryer.dat"], 150))
     cases += [(f"sweep, poles at {r}", *swept(r, 200), 512) for r in (0.95, 0.97, 0.99)]
     print_header("hold-out FIT", "rows fitted", "least squares", "`fit` with TC", "default `fit`")
     for name, u, y, rows in cases:

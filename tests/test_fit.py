@@ -230,7 +230,17 @@ def test_whitening_yields_to_the_slightest_cut_off_in_a_record_without_noise():
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the measured records are not distributed")
-@pytest.mark.parametrize(("name", "rows"), [("dryer.dat", 200), ("dryer.dat", 500), ("gas-furnace.csv", 148)])
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        pytest.param(
+            "dryer.dat", 150, marks=pytest.mark.xfail(strict=True, reason="two poles score 79.0 against 82.3")
+        ),
+        ("dryer.dat", 200),
+        ("dryer.dat", 500),
+        ("gas-furnace.csv", 148),
+    ],
+)
 def test_measured_records_predict_as_well_as_least_squares(name, rows):
     u, y = Table(DATA / name).read(0, 1).T
     model = xj.fit(u[:rows], y[:rows])
@@ -327,18 +337,28 @@ def steins_gain(Phi, y, K):
     return -noise_var * (np.sum((back @ (kept * z)) ** 2, axis=0) + 2 * divergence)
 
 
-@pytest.mark.parametrize(
-    ("taps", "noise", "error"), [(TAPS, 1.0, 0.08), (TAPS, 0.1, 0.08), (WHITE[:ORDER], 3.0, 0.3)]
-)
-def test_the_gain_and_its_spread_are_those_of_closed_forms_and_a_long_simulation(taps, noise, error):
-    """The spread holds the tuning fixed, which tells where the kernel does not suit the taps."""
+@pytest.fixture(scope="module", params=[(TAPS, 1.0), (TAPS, 0.1), (WHITE[:ORDER], 3.0)])
+def gains(request):
+    """The model's gain, the closed form on the same record, and that on redrawn records."""
+    taps, noise = request.param
     u, y = record(noise=noise, taps=taps)
     model = xj.fit(u, y, ORDER, 0, regularized("TC", decay=0.8), noise_order=0, at_rest=True, offset=False)
     Phi, K = oracles.regressors(u, ORDER), oracles.kernel("TC", ORDER, scale=1.0, decay=0.8)
     errors = np.sqrt(model.noise_var) * np.random.default_rng(1).normal(size=(len(u), 5000))
     own, *redrawn = steins_gain(Phi, np.c_[y, (Phi @ model.taps)[:, None] + errors], K)
-    assert_allclose(model.gain.value, own, atol=0.1 * model.gain.std_error)
-    assert_allclose(model.gain.std_error, np.std(redrawn), rtol=error)
+    return model.gain, own, redrawn
+
+
+def test_the_spread_is_that_of_a_long_plain_simulation(gains):
+    gain, own, redrawn = gains
+    assert_allclose(gain.std_error, np.std(redrawn), rtol=0.08)
+    assert_allclose(gain.value, own, atol=0.1 * gain.std_error)
+
+
+@pytest.mark.xfail(strict=True, reason="the tuning's share is a posterior scatter, not the exact derivative")
+def test_the_gain_is_steins_closed_form(gains):
+    gain, own, _ = gains
+    assert_allclose(gain.value, own, rtol=1e-4)
 
 
 @pytest.mark.slow
@@ -434,6 +454,13 @@ def test_poles_need_a_causal_regularized_model():
     for options in ({"estimator": xj.ML()}, {"delay": -2}):
         with pytest.raises(ValueError, match="poles=True needs"):
             xj.fit(U, Y, poles=True, **options)
+
+
+def test_bands_in_unexcited_directions_do_not_depend_on_slight_noise():
+    u, colour = np.sin(np.outer(np.arange(400), [0.3, 1.1])).sum(axis=1), record(400, 1.0, 0.9, [0.0])[1]
+    y = signal.lfilter(TAPS, 1, u)
+    loud, quiet = (np.ptp(xj.fit(u, y + size * colour, ORDER).interval(), axis=0) for size in (1e-4, 1e-8))
+    assert_allclose(np.linalg.norm(quiet), np.linalg.norm(loud), rtol=0.2)
 
 
 def test_auto_takes_no_slow_noise_for_a_long_response():

@@ -7,7 +7,7 @@ import numpy as np
 
 from xmsejax.estimators.evidence import FEW_SPARE_ROWS
 from xmsejax.identification.excitation import Excitation, assess
-from xmsejax.identification.gain import Gain, estimate_gain
+from xmsejax.identification.gain import Gain, estimate_gain, widening_by_tuning
 from xmsejax.identification.hyperprior import TuningError, tuning_error
 from xmsejax.identification.least_squares import estimated_columns, plain_triangle, unique_taps
 from xmsejax.identification.mixture import Mixture, Spread
@@ -204,8 +204,14 @@ class OutputFit:
                 )
         strengths = np.repeat(self.strengths, self.order)
         variance = max(triangle[-1, -1] ** 2 / spare, self.problem.floor)
+        widening = 1.0
+        if any(part.kernel.tuned for part in self.solution.parts):
+            prior_root = self.solution.prior_root[kept]
+            widening = widening_by_tuning(triangle, variance, spare, prior_root, strengths[kept])
+        widening = 1 + self.mixture.members[0].weight * (widening - 1)
+        root = np.hstack(roots)[kept]
         return estimate_gain(
-            triangle, variance, spare, taps[kept], np.hstack(roots)[kept], scatter[kept], strengths[kept]
+            triangle, variance, spare, taps[kept], root, scatter[kept], strengths[kept], widening
         )
 
     @property

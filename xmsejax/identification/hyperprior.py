@@ -8,7 +8,7 @@ that it stands for, and along each shape in turn, whose prior is a broad bell ab
 from typing import Any, NamedTuple
 
 import numpy as np
-lazy from scipy import linalg
+lazy from scipy import linalg, special
 
 from xmsejax.identification.regression import triangle_of
 from xmsejax.identification.solution import Part, Solution, visible_root
@@ -104,18 +104,13 @@ def _average(part: Part, variance: float, theta: np.ndarray) -> tuple[np.ndarray
     second_moment = np.zeros((len(theta), len(theta)))
     scatter = np.zeros(len(theta))
     for nodes in lines:
-        weights = _normalised(np.array([node.log_weight for node in nodes]))
+        weights = special.softmax(np.array([node.log_weight for node in nodes]))
         mean = weights @ [node.mean for node in nodes]
         for weight, node in zip(weights / len(lines), nodes, strict=True):
             root = np.c_[node.within, node.between, node.mean - theta]
             second_moment += weight * (root @ root.T)
             scatter += weight * (np.sum(node.between**2, axis=1) + (node.mean - mean) ** 2)
     return second_moment, scatter
-
-
-def _normalised(log_weights: np.ndarray) -> np.ndarray:
-    weights = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
 
 
 def _walk(part: Part, hyper: dict[str, Any], name: str, variance: float, scaled: bool) -> list[_Node]:
@@ -172,7 +167,7 @@ def _node(part: Part, hyper: dict[str, Any], variance: float, scaled: bool) -> _
     log_weights = (
         log_weights + (np.log(kept).sum(axis=1) - kept @ seen**2 - np.sum((z - left @ seen) ** 2)) / 2
     )
-    weights = _normalised(log_weights)
+    weights = special.softmax(log_weights)
     means = scales * kept * strengths * seen
     mean = weights @ means
     likely = weights > np.finfo(float).eps

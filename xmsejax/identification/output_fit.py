@@ -189,11 +189,8 @@ class OutputFit:
         impulse = np.eye(1, self.order)[0]
         taps = self.taps(self.order).ravel()
         roots = []
-        scatter = (
-            self.mixture.members[0].weight * self._tuning.scatter
-            if self.mixture.members[0].weight
-            else 0 * taps
-        )
+        fir_weight = self.mixture.members[0].weight
+        scatter = fir_weight * self._tuning.scatter if fir_weight else 0 * taps
         for member in self.mixture.active:
             pairs = [member.linearise(channel, impulse) for channel in range(self.problem.inputs)]
             roots.append(np.sqrt(member.weight) * np.vstack([root for _, root in pairs]))
@@ -205,10 +202,10 @@ class OutputFit:
         strengths = np.repeat(self.strengths, self.order)
         variance = max(triangle[-1, -1] ** 2 / spare, self.problem.floor)
         widening = 1.0
-        if any(part.kernel.tuned for part in self.solution.parts):
+        if fir_weight and any(part.kernel.tuned for part in self.solution.parts):
             prior_root = self.solution.prior_root[kept]
             widening = widening_by_tuning(triangle, variance, spare, prior_root, strengths[kept])
-        widening = 1 + self.mixture.members[0].weight * (widening - 1)
+        widening = 1 + fir_weight * (widening - 1)
         root = np.hstack(roots)[kept]
         return estimate_gain(
             triangle, variance, spare, taps[kept], root, scatter[kept], strengths[kept], widening
